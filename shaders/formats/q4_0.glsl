@@ -1,0 +1,16 @@
+// Side: f16 scale. Body: 16 bytes, whose low nibbles are the block's first run and whose high ones its second.
+const int ZERO_CODE = 8;
+const bool HAS_OFFSET = false;
+
+struct Unit {
+    uvec4 codes[2];
+    uint scales;
+};
+
+Unit fetch_unit(Row row, uint unit) {
+    return Unit(uvec4[](body_chunk(row, 2 * unit, 0), body_chunk(row, 2 * unit + 1, 0)), side_halves(row, unit));
+}
+
+Run decode_run(Unit raw, uint unit, uint run) {
+    return Run(nibbles(raw.codes[run / 2], run % 2), unpackHalf2x16(raw.scales)[run / 2], 0);
+}

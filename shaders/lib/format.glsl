@@ -1,0 +1,116 @@
+// Reads rows of any weight format. The format's row of `graph/dtype.rs` arrives as macros, its decoder as <decoder>.
+//
+// A row is a line of *spans* of 256 values. A span is four *units*; a unit is four *runs* of 16 values, chosen by
+// `run_position`. One invocation loads a whole unit and then decodes it run by run. A quantised format's decoder has:
+//
+//   const int ZERO_CODE;  const bool HAS_OFFSET;
+//   struct Unit;                                    the raw words of a unit
+//   Unit fetch_unit(Row row, uint unit);            only loads, so that it can run well ahead of its use
+//   Run decode_run(Unit raw, uint unit, uint run);  `run` is a constant wherever speed matters
+#include "lib/runs.glsl"
+
+// Whether the weights are repacked (`Layout::Planar`).
+layout(constant_id = 2) const bool PLANAR = false;
+// Whether rows, and bodies in them, start on multiples of 16 bytes.
+layout(constant_id = 3) const bool ALIGNED = false;
+// Whether rows end inside a span. What lies past the end decodes to finite values, which the caller must ignore.
+layout(constant_id = 4) const bool RAGGED = true;
+
+#define QUANTISED (BLOCK_VALUES > 1)
+
+// `side` equals `body`, the row's start, unless the row is planar.
+struct Row {
+    Address body;
+    Address side;
+    uint blocks;
+};
+
+const uint SIDE_BYTES = BLOCK_BYTES - BODY_BYTES;
+
+Row weight_row(Tensor weights, uvec3 index) {
+    uint blocks = weights.shape.x / BLOCK_VALUES;
+    if (!PLANAR) {
+        Address start = row_address(weights, index);
+        return Row(start, start, blocks);
+    }
+    uint row = index.x + weights.shape.y * (index.y + weights.shape.z * index.z);
+    Address sides = advance(weights.at, weights.shape.y * weights.shape.z * weights.shape.w, blocks * BODY_BYTES);
+    return Row(advance(weights.at, row, blocks * BODY_BYTES), advance(sides, row, blocks * SIDE_BYTES), blocks);
+}
+
+#if QUANTISED
+
+// Each value is `scale * (code - ZERO_CODE) + offset`, with the 16 signed bytes of `codes` in order.
+struct Run {
+    uvec4 codes;
+    float scale;
+    float offset;
+};
+
+uint clamped_block(Row row, uint block) { return RAGGED ? min(block, row.blocks - 1) : block; }
+
+// A word at an address that is a multiple of `alignment`, a constant.
+uint load_word(Address at, uint alignment) {
+    if (alignment % 4 == 0) return U32(at).v;
+    if (alignment % 2 == 0) return uint(U16(at).v) | uint(U16(at + 2).v) << 16;
+    return uint(U8(at).v) | uint(U8(at + 1).v) << 8 | uint(U8(at + 2).v) << 16 | uint(U8(at + 3).v) << 24;
+}
+
+// The address of byte `at` of a block's body.
+Address body_address(Row row, uint block, uint at) {
+    return row.body + (clamped_block(row, block) * (PLANAR ? BODY_BYTES : BLOCK_BYTES) + (PLANAR ? 0 : BODY_AT) + at);
+}
+
+// The word at byte `at` of a block's body, a multiple of 4.
+uint body_word(Row row, uint block, uint at) {
+    return load_word(body_address(row, block, at), ALIGNED ? 4 : BLOCK_BYTES | BODY_AT);
+}
+
+// The two words at byte `at` of a block's body, a multiple of 8.
+uvec2 body_words(Row row, uint block, uint at) {
+    if (ALIGNED) return U32x2(body_address(row, block, at)).v;
+    return uvec2(body_word(row, block, at), body_word(row, block, at + 4));
+}
+
+// The nth 16 bytes of a block's body.
+uvec4 body_chunk(Row row, uint block, uint n) {
+    if (ALIGNED) return U32x4(body_address(row, block, 16 * n)).v;
+    uvec4 chunk;
+    [[unroll]] for (uint i = 0; i < 4; i++) chunk[i] = body_word(row, block, 16 * n + 4 * i);
+    return chunk;
+}
+
+// The address of byte `at` of a block's side, which lies wholly before the body or wholly after it.
+Address side_address(Row row, uint block, uint at) {
+    uint first = PLANAR || BODY_AT > 0 ? 0 : BODY_BYTES;
+    return row.side + (clamped_block(row, block) * (PLANAR ? SIDE_BYTES : BLOCK_BYTES) + first + at);
+}
+
+uint side_byte(Row row, uint block, uint at) { return uint(U8(side_address(row, block, at)).v); }
+
+uint side_half(Row row, uint block, uint at) { return uint(U16(side_address(row, block, at)).v); }
+
+uint side_word(Row row, uint block, uint at) { return load_word(side_address(row, block, at), SIDE_BYTES | at); }
+
+// The 2-byte sides of both blocks of a unit.
+uint side_halves(Row row, uint unit) {
+    if (PLANAR && !RAGGED) return U32(side_address(row, 2 * unit, 0)).v;
+    return side_half(row, 2 * unit, 0) | side_half(row, 2 * unit + 1, 0) << 16;
+}
+
+uvec4 nibbles(uvec4 bytes, uint upper) { return bytes >> 4 * upper & 0x0f0f0f0fu; }
+
+#endif
+
+#include <decoder>
+
+#if QUANTISED
+
+// Values 4n to 4n + 3 of a run.
+vec4 run_values(Run run, uint n) {
+    int word = int(run.codes[n]);
+    ivec4 codes = ivec4(word << 24, word << 16, word << 8, word) >> 24;
+    return run.scale * vec4(codes - ZERO_CODE) + run.offset;
+}
+
+#endif

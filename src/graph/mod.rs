@@ -1,0 +1,32 @@
+//! A ggml graph as plain data, free of any host's layouts and numbering.
+
+mod dtype;
+mod op;
+mod tensor;
+
+pub use dtype::{DType, RunOrder, Storage};
+pub use op::*;
+pub use tensor::{Layout, Region, Tensor};
+
+/// One operation. Views are no nodes: they show only in the addresses and strides of the tensors that use them.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Node {
+    pub op: Op,
+    pub dst: Tensor,
+    /// In ggml's order, up to the last one present.
+    pub sources: Vec<Option<Tensor>>,
+    /// Whether anything but this graph's nodes may read `dst`. If not, the planner need never write it.
+    pub observable: bool,
+}
+
+impl Node {
+    pub fn source(&self, index: usize) -> Option<&Tensor> {
+        self.sources.get(index)?.as_ref()
+    }
+}
+
+/// Nodes in the order in which they must appear to run. Data flows between them through memory alone.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Graph {
+    pub nodes: Vec<Node>,
+}

@@ -1,0 +1,150 @@
+//! The operations that we know, with their parameters decoded. Each lists its sources in ggml's order.
+
+use std::fmt;
+
+/// An `f32` that compares by its bits, so that a graph can be the key of its plan.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Real(u32);
+
+impl Real {
+    pub const fn new(value: f32) -> Self {
+        Self(value.to_bits())
+    }
+
+    pub const fn get(self) -> f32 {
+        f32::from_bits(self.0)
+    }
+}
+
+impl fmt::Debug for Real {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.get().fmt(f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// Sources: left, and right, which repeats to the left's shape.
+    Binary(Binary),
+    Unary(Unary),
+    /// `x * factor + bias`.
+    Scale {
+        factor: Real,
+        bias: Real,
+    },
+    Clamp {
+        min: Real,
+        max: Real,
+    },
+    /// Sources: gate and up; or one whose rows hold the gate and then up, the other way round if `swapped`.
+    Glu {
+        kind: Glu,
+        swapped: bool,
+    },
+    /// CPY, CONT and DUP. Source: the elements, which go to `dst` in order, whatever its shape and type.
+    Copy,
+    /// Sources: the table, and I32 row numbers.
+    GetRows,
+    /// Sources: the rows, and I32 or I64 row numbers in `dst`, whose other rows keep their values.
+    SetRows,
+    Norm {
+        kind: Norm,
+        epsilon: Real,
+    },
+    /// Sources: logits, optional mask, optional sinks.
+    SoftMax {
+        scale: Real,
+        max_bias: Real,
+    },
+    SumRows,
+    Argsort {
+        descending: bool,
+    },
+    /// Sources: values, I32 positions (absent with `first_position`), optional frequency divisors.
+    Rope(Rope),
+    /// Sources: weights, activations. Sums are always f32; `exact` forbids rounding the activations.
+    MatMul {
+        exact: bool,
+    },
+    /// Sources: each expert's weights, activations, I32 expert numbers.
+    MatMulId {
+        exact: bool,
+    },
+    /// FLASH_ATTN_EXT. Sources: queries, keys, values, optional F16 mask, optional sinks.
+    Attention {
+        scale: Real,
+        max_bias: Real,
+        softcap: Real,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Binary {
+    Add,
+    Sub,
+    Mul,
+    Div,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Unary {
+    Relu,
+    Gelu,
+    Silu,
+    Tanh,
+    Sigmoid,
+}
+
+/// `activation(gate) * up`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Glu {
+    Activated(Unary),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Norm {
+    /// Divides by the root mean square.
+    Rms,
+    /// Subtracts the mean and divides by the standard deviation.
+    Layer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Rope {
+    pub mode: RopeMode,
+    /// How many elements of each row turn.
+    pub dimensions: u32,
+    /// The first element that turns.
+    pub offset: u32,
+    /// The first token's position, on hosts that pass no positions.
+    pub first_position: Option<i32>,
+    /// Turn the other way: ROPE_BACK.
+    pub backward: bool,
+    pub frequency_base: Real,
+    pub frequency_scale: Real,
+    pub attention_factor: Real,
+    pub yarn: Yarn,
+    /// How many pairs follow each of a token's four positions, in the sectioned modes.
+    pub sections: [u32; 4],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum RopeMode {
+    /// Neighbours turn together.
+    Normal,
+    /// Each element of the first half turns with its twin in the second, as in all the modes below.
+    Neox,
+    Sections,
+    InterleavedSections,
+    Vision,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Yarn {
+    pub original_context: u32,
+    pub extrapolation: Real,
+    pub beta_fast: Real,
+    pub beta_slow: Real,
+    /// Leave the ends of the ramp unrounded.
+    pub exact_bounds: bool,
+}

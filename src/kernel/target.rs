@@ -1,0 +1,40 @@
+//! The facts about a device that decide which kernels run on it.
+
+use crate::graph::Region;
+
+/// The matrix units that kernels may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Matrices {
+    None,
+    /// Cooperative f16 matrices with f32 sums, of this shape, whose elements lie we know not where.
+    Opaque {
+        m: u32,
+        n: u32,
+        k: u32,
+    },
+    /// Cooperative 16 x 8 x 16 matrices that lie in a subgroup's registers as `shaders/lib/fragments.glsl` says, so
+    /// that operands can be decoded straight into them.
+    Fragments,
+    /// The same kernels on slow plain arithmetic, so that tests can run them on any device.
+    EmulatedFragments,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    /// The width at which every pipeline runs.
+    pub subgroup_size: u32,
+    pub max_threads: u32,
+    pub shared_bytes: u32,
+    /// Streaming multiprocessors or their like: how many large workgroups run at once.
+    pub cores: u32,
+    pub integer_dot: bool,
+    pub matrices: Matrices,
+    /// Whether neighbouring ops may share a kernel.
+    pub fusion: bool,
+    /// Zeroed words with which workgroups count their arrivals. Every kernel leaves them zero again.
+    pub counters: Region,
+}
+
+impl Target {
+    pub const COUNTER_BYTES: u64 = 1 << 18;
+}

@@ -1,0 +1,11 @@
+//! A Vulkan back end for ggml. `docs/architecture.md` shows how the layers fit; each uses only those listed below it.
+
+#![deny(unsafe_code)]
+
+pub mod plan;
+
+pub mod ops;
+
+pub mod kernel;
+
+pub mod graph;

@@ -1,0 +1,85 @@
+//! Collects the dispatches that ops turn into, and lends them temporary memory.
+
+use super::{Declined, ensure};
+use crate::graph::{DType, Region, Tensor};
+use crate::kernel::{Arguments, Cost, Dispatch, Kernel, Target};
+
+/// Temporaries have addresses of their own, which no device uses, until the planner packs them into scratch memory.
+#[derive(Debug, Default)]
+pub struct Temporaries {
+    regions: Vec<Region>,
+}
+
+impl Temporaries {
+    const BASE: u64 = 0x4000 << 48;
+    pub const ALIGNMENT: u64 = 256;
+
+    pub fn reserve(&mut self, bytes: u64) -> Region {
+        let after_last = self.regions.last().map_or(Self::BASE, |last| last.end() + 1);
+        let region = Region { address: after_last.next_multiple_of(Self::ALIGNMENT), bytes };
+        self.regions.push(region);
+        region
+    }
+
+    /// The number of the temporary that holds `address`.
+    pub fn find(&self, address: u64) -> Option<usize> {
+        let index = self.regions.partition_point(|region| region.address <= address).checked_sub(1)?;
+        (address <= self.regions[index].end()).then_some(index)
+    }
+
+    pub fn regions(&self) -> &[Region] {
+        &self.regions
+    }
+}
+
+pub struct Emitter<'a> {
+    pub target: &'a Target,
+    pub temporaries: Temporaries,
+    pub dispatches: Vec<Dispatch>,
+    next_counter: u64,
+}
+
+impl<'a> Emitter<'a> {
+    pub fn new(target: &'a Target) -> Self {
+        Self { target, temporaries: Temporaries::default(), dispatches: Vec::new(), next_counter: 0 }
+    }
+
+    /// Adds a dispatch whose cost is moving the memory that it names.
+    pub fn dispatch(&mut self, kernel: Kernel, groups: u64, arguments: Arguments) -> Result<(), Declined> {
+        let bytes = arguments.accesses().iter().map(|access| access.region.bytes).sum();
+        self.dispatch_costing(Cost { bytes, flops: 0 }, kernel, groups, arguments)
+    }
+
+    pub fn dispatch_costing(
+        &mut self,
+        cost: Cost,
+        kernel: Kernel,
+        groups: u64,
+        arguments: Arguments,
+    ) -> Result<(), Declined> {
+        ensure(kernel.shader.exists(), "no kernel reads this type")?;
+        ensure(arguments.fit(), "a size or stride is 2^32 or more")?;
+        ensure(groups * u64::from(kernel.threads) <= u32::MAX.into(), "it needs 2^32 or more threads")?;
+        if groups > 0 {
+            self.dispatches.push(Dispatch { kernel, groups: groups as u32, arguments, cost });
+        }
+        Ok(())
+    }
+
+    /// A contiguous tensor that lasts from the first dispatch that names it to the last.
+    pub fn temporary(&mut self, dtype: DType, shape: [u64; 4]) -> Tensor {
+        let tensor = Tensor::contiguous(dtype, shape, 0);
+        Tensor { address: self.temporaries.reserve(tensor.region().bytes).address, ..tensor }
+    }
+
+    /// `count` zeroed words, handed out in turn so that neighbouring dispatches need not wait for one another.
+    pub fn counters(&mut self, count: u64) -> Option<Region> {
+        let bytes = count * 4;
+        if self.next_counter + bytes > self.target.counters.bytes {
+            self.next_counter = 0;
+        }
+        let region = Region { address: self.target.counters.address + self.next_counter, bytes };
+        self.next_counter += bytes;
+        self.target.counters.contains(region).then_some(region)
+    }
+}

@@ -1,0 +1,22 @@
+//! The Rust side of `shaders/lib/format.glsl`.
+
+use super::{Declined, ensure};
+use crate::graph::{Layout, Tensor};
+use crate::kernel::{Kernel, Shader};
+
+pub const SPAN_VALUES: u64 = 256;
+pub const UNIT_VALUES: u64 = 64;
+
+/// A kernel that decodes the rows of `tensors`, which share a type and a row length, with the constants for that.
+pub fn decoding_kernel(shader: Shader, threads: u32, tensors: &[&Tensor]) -> Result<Kernel, Declined> {
+    let Tensor { dtype, shape, layout, .. } = *tensors[0];
+    let word_bytes = 1 << dtype.storage().block_bytes.trailing_zeros().min(2);
+    for tensor in tensors {
+        ensure(tensor.has_dense_rows(), "its rows have gaps")?;
+        ensure(tensor.has_rows_aligned_to(word_bytes), "its rows are misaligned")?;
+    }
+    let planar = layout == Layout::Planar;
+    let whole_chunks = !dtype.has_side() && dtype.bytes_for(shape[0]).is_multiple_of(16);
+    let aligned = planar || (whole_chunks && tensors.iter().all(|tensor| tensor.has_rows_aligned_to(16)));
+    Ok(Kernel::new(shader, threads).with(planar).with(aligned).with(!shape[0].is_multiple_of(SPAN_VALUES)))
+}

@@ -1,0 +1,66 @@
+//! Turns a graph into stages of dispatches: plain data that the engine records once and replays.
+
+mod intervals;
+mod schedule;
+
+pub use intervals::Intervals;
+
+use crate::graph::{Graph, Node};
+use crate::kernel::{Dispatch, Target};
+use crate::ops::{self, Declined, Emitter, Temporaries};
+
+/// A node that cannot run.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("cannot run {node}: {reason}")]
+pub struct Unsupported {
+    node: String,
+    reason: Declined,
+}
+
+impl Unsupported {
+    pub fn new(node: &Node, reason: Declined) -> Self {
+        let sources: Vec<String> = node.sources.iter().flatten().map(ToString::to_string).collect();
+        Self { node: format!("{:?} of {} into {}", node.op, sources.join(", "), node.dst), reason }
+    }
+}
+
+/// A schedule whose temporaries still need their scratch memory.
+#[derive(Debug)]
+pub struct Plan {
+    stages: Vec<Vec<Dispatch>>,
+    temporaries: Temporaries,
+    offsets: Vec<u64>,
+    scratch_bytes: u64,
+}
+
+impl Plan {
+    pub fn new(graph: &Graph, target: &Target) -> Result<Self, Unsupported> {
+        let mut emitter = Emitter::new(target);
+        for node in &graph.nodes {
+            ops::emit(node, &mut emitter).map_err(|reason| Unsupported::new(node, reason))?;
+        }
+        Ok(Self::schedule(emitter))
+    }
+
+    /// The plan for dispatches that no graph asked for.
+    pub fn schedule(emitter: Emitter) -> Self {
+        let stages = schedule::into_stages(emitter.dispatches);
+        let (offsets, scratch_bytes) = schedule::pack_temporaries(&stages, &emitter.temporaries);
+        Self { stages, temporaries: emitter.temporaries, offsets, scratch_bytes }
+    }
+
+    pub fn scratch_bytes(&self) -> u64 {
+        self.scratch_bytes
+    }
+
+    /// The dispatches, with their temporaries placed at `scratch`, which is aligned to [`Temporaries::ALIGNMENT`].
+    /// Those of one stage may run at once; a barrier belongs between stages.
+    pub fn into_stages(mut self, scratch: u64) -> Vec<Vec<Dispatch>> {
+        let moved = |address| match self.temporaries.find(address) {
+            Some(index) => scratch + self.offsets[index] + (address - self.temporaries.regions()[index].address),
+            None => address,
+        };
+        self.stages.iter_mut().flatten().for_each(|dispatch| dispatch.arguments.relocate(moved));
+        self.stages
+    }
+}
