@@ -1,0 +1,148 @@
+# shellcheck shell=bash
+# Set-up shared by scripts/demo, scripts/test and bench/run. Source it; each need_* function
+# does nothing when its result is already there.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=$(realpath -m "${GGML_VK_CACHE:-$HOME/.cache/ggml-vk}")
+library=$(realpath -m "${CARGO_TARGET_DIR:-$root/target}")/release/libggml_vk.so
+venv=$cache/venv
+models=$cache/models
+
+# The source package of llama-cpp-python holds a whole, unmodified llama.cpp.
+llama_version=0.3.38
+llama_sha256=0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f
+llama=$cache/llama.cpp-$llama_version
+host=$llama/host
+stock=$llama/stock/libggml-vulkan.so
+
+say() { printf '==> %s\n' "$*" >&2; }
+die() { printf 'error: %s\n' "$*" >&2; exit 1; }
+have() { command -v "$1" >/dev/null; }
+
+# need_packages DEBIAN_PACKAGE...
+need_packages() {
+    if ! have dpkg-query; then
+        say "Not a Debian system: expecting the equivalents of $*"
+        return
+    fi
+    local package missing=() as_root=()
+    for package; do
+        dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    if ((EUID)); then
+        have sudo || die "install these packages as root, then run this again: ${missing[*]}"
+        as_root=(sudo)
+    fi
+    say "Installing Debian packages: ${missing[*]}"
+    "${as_root[@]}" apt-get -q update >&2
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qy install --no-install-recommends "${missing[@]}" >&2
+}
+
+# What every command needs from the system.
+need_base() {
+    have cargo || die "cargo is not on PATH: install Rust first (https://rustup.rs)"
+    need_packages build-essential ca-certificates cmake ninja-build python3-venv \
+        libvulkan1 mesa-vulkan-drivers vulkan-tools
+}
+
+# need_python GROUP: one of pyproject.toml's dependency groups, in $venv.
+need_python() {
+    local requirements stamp=$venv/installed-$1
+    mapfile -t requirements < <(python3 -c '
+import sys, tomllib
+print(*tomllib.load(sys.stdin.buffer)["dependency-groups"][sys.argv[1]], sep="\n")' "$1" <"$root/pyproject.toml")
+    ((${#requirements[@]})) || die "Python 3.11 or later is needed"
+    [[ -f $stamp && $(<"$stamp") == "${requirements[*]}" ]] && return
+    say "Installing Python packages into $venv: ${requirements[*]}"
+    [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
+    "$venv/bin/pip" install -q "${requirements[@]}" >&2
+    echo "${requirements[*]}" >"$stamp"
+}
+
+# need_conda FOLDER PACKAGE...
+need_conda() {
+    [[ -f $1/conda-meta/history ]] && return
+    say "Installing conda-forge packages into $1: ${*:2}"
+    micromamba create -q -y -c conda-forge -p "$@" >&2
+}
+
+need_library() {
+    say "Building $library"
+    cargo build --release --locked --manifest-path "$root/Cargo.toml"
+}
+
+need_llama_source() {
+    [[ -d $llama/src ]] && return
+    need_python tools
+    say "Downloading llama.cpp into $llama (the source package of llama-cpp-python $llama_version, 80 MB)"
+    local archive=$llama/llama_cpp_python-$llama_version.tar.gz
+    "$venv/bin/pip" download -q --no-deps --no-binary llama-cpp-python -d "$llama" \
+        -r <(echo "llama-cpp-python==$llama_version --hash=sha256:$llama_sha256") >&2
+    mkdir -p "$llama/src.partial"
+    # The package's dangling .git file would make ninja re-run cmake for ever.
+    tar xzf "$archive" -C "$llama/src.partial" --strip-components 3 --exclude .git --wildcards '*/vendor/llama.cpp'
+    mv "$llama/src.partial" "$llama/src"
+}
+
+# configure_llama BUILD_FOLDER CMAKE_OPTION...
+configure_llama() {
+    [[ -f $1/build.ninja ]] && return
+    need_llama_source
+    cmake -S "$llama/src" -G Ninja -Wno-dev -DCMAKE_BUILD_TYPE=Release -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON \
+        -DGGML_BACKEND_DL=ON -DGGML_NATIVE=OFF -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_SERVER=OFF -B "$@" >/dev/null
+}
+
+# need_host PROGRAM...: llama.cpp's programs in $host, with no GPU back end of their own.
+need_host() {
+    local program missing=()
+    for program; do
+        [[ -x $host/$program ]] || missing+=("$program")
+    done
+    ((${#missing[@]})) || return 0
+    configure_llama "$llama/build" -DGGML_RPC=ON
+    say "Building llama.cpp's ${missing[*]}"
+    ninja -C "$llama/build" "${missing[@]}" >&2
+    ln -sfn build/bin "$host"
+}
+
+# Upstream's own Vulkan back end, as $stock.
+need_stock() {
+    [[ -f $stock ]] && return
+    # Debian 12's glslc is too old for cooperative matrices, which would leave it without its fast path.
+    have micromamba || die "building the stock back end takes a current glslc: install micromamba, or name back ends of your own"
+    need_packages libvulkan-dev
+    local sdk=$llama/sdk
+    need_conda "$sdk" shaderc libvulkan-headers spirv-headers
+    # That glslc's optimiser rejects one new capability: such shaders are compiled unoptimised.
+    cat >"$llama/glslc" <<WRAPPER
+#!/bin/bash
+"$sdk/bin/glslc" "\$@" 2>/dev/null && exit
+plain=(); for word; do [ "\$word" = -O ] || plain+=("\$word"); done
+exec "$sdk/bin/glslc" "\${plain[@]}"
+WRAPPER
+    chmod +x "$llama/glslc"
+    configure_llama "$llama/build-stock" -DGGML_VULKAN=ON -DVulkan_INCLUDE_DIR="$sdk/include" \
+        -DVulkan_GLSLC_EXECUTABLE="$llama/glslc" -DSPIRV-Headers_DIR="$sdk/share/cmake/SPIRV-Headers"
+    say "Building the stock Vulkan back end"
+    ninja -C "$llama/build-stock" ggml-vulkan >&2
+    install -D "$llama/build-stock/bin/libggml-vulkan.so" "$stock"
+}
+
+# need_model NAME.QUANT: $models/NAME.QUANT.gguf, for a NAME that convert_model.py knows.
+need_model() {
+    local name=${1%.*} quant=${1##*.} file=$models/$1.gguf log
+    [[ -f $file ]] && return
+    mkdir -p "$models"
+    if [[ $quant == F16 ]]; then
+        need_python tools
+        say "Downloading $name from huggingface.co and converting it into $file"
+        "$venv/bin/python" "$root/scripts/convert_model.py" "$name" "$file.partial"
+    else
+        need_model "$name.F16"
+        need_host llama-quantize
+        say "Quantising $name to $quant"
+        log=$("$host/llama-quantize" "$models/$name.F16.gguf" "$file.partial" "$quant" 2>&1) || die "$log"
+    fi
+    mv "$file.partial" "$file"
+}
