@@ -2,6 +2,8 @@
 
 #![deny(unsafe_code)]
 
+pub mod host;
+
 pub mod plan;
 
 pub mod ops;

@@ -1,0 +1,19 @@
+//! Reads a host's ggml structs, whatever their version, into a [`Graph`](crate::graph::Graph).
+
+#![allow(unsafe_code)]
+
+mod dialect;
+mod library;
+mod measure;
+mod observable;
+mod ops;
+mod ops_2023;
+mod params;
+mod raw;
+mod reader;
+
+pub use dialect::{Description, Dialect, HostTensor};
+pub use library::Library;
+pub use measure::{Host, HostError, Tables};
+pub use raw::{RawGraph, RawTensor};
+pub use reader::{HostGraph, Memory, Place, Unreadable};

@@ -1,0 +1,164 @@
+//! Turns a host's nodes into ours, checking that every tensor lies within its buffer.
+
+use std::cell::RefCell;
+use std::ffi::c_void;
+use std::ptr::NonNull;
+
+use arrayvec::ArrayVec;
+
+use super::params::Params;
+use super::raw::{FLAG_COMPUTE, MAX_SOURCES};
+use super::{Dialect, HostTensor, RawGraph, RawTensor, observable, ops, ops_2023};
+use crate::graph::{Graph, Layout, Node, Tensor};
+use crate::ops::Declined;
+
+/// Where a tensor lies on the device.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    pub address: u64,
+    pub is_weight: bool,
+}
+
+/// The buffers that a host's tensors lie in.
+pub trait Memory {
+    /// Fails unless one buffer holds all `bytes` from the start of `tensor`.
+    fn locate(&self, tensor: HostTensor, bytes: u64) -> Result<Place, Declined>;
+}
+
+/// A node that we cannot make sense of.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("cannot run {node}: {reason}")]
+pub struct Unreadable {
+    node: String,
+    reason: Declined,
+}
+
+impl Unreadable {
+    fn new(node: HostTensor, reason: Declined) -> Self {
+        let op = match node.op_name() {
+            "UNARY" => Params::new(node).unary_op_name(),
+            "GLU" => Params::new(node).glu_op_name(),
+            name => name,
+        };
+        let describe = |tensor: HostTensor| format!("{}{:?}", tensor.type_name(), tensor.shape());
+        let sources: Vec<String> = node.sources().flatten().map(describe).collect();
+        Self { node: format!("{op} of {} into {}", sources.join(", "), describe(node)), reason }
+    }
+}
+
+/// A host's `ggml_cgraph`.
+pub struct HostGraph<'a> {
+    dialect: &'a Dialect,
+    nodes: &'a [Option<NonNull<c_void>>],
+    use_counts: Option<&'a RawGraph>,
+}
+
+impl<'a> HostGraph<'a> {
+    /// # Safety
+    /// `graph` must be in this dialect, and stay unchanged with its tensors for `'a`.
+    pub unsafe fn new(dialect: &'a Dialect, graph: *const c_void) -> Self {
+        let getters = dialect.description.graph_nodes.zip(dialect.description.graph_n_nodes);
+        // SAFETY: the host's own functions give its list of nodes.
+        let nodes = getters.and_then(|(nodes, count)| unsafe {
+            let count = usize::try_from(count(graph)).ok().filter(|&count| count > 0)?;
+            Some(std::slice::from_raw_parts(nodes(graph).cast(), count))
+        });
+        Self { dialect, nodes: nodes.unwrap_or_default(), use_counts: None }
+    }
+
+    /// For hosts that flag each node that must run, and each result that they read.
+    pub(super) fn trusting_flags_and_counts(self, graph: &'a RawGraph) -> Self {
+        Self { use_counts: Some(graph), ..self }
+    }
+
+    pub fn read(&self, memory: &impl Memory) -> Result<Graph, Unreadable> {
+        let mut nodes = Vec::with_capacity(self.nodes.len());
+        let mut uses = self.use_counts.map(|counts| observable::Uses::new(counts, self.nodes.len()));
+        for tensor in self.nodes_to_run() {
+            let node = tensor.node(memory).map_err(|reason| Unreadable::new(tensor, reason))?;
+            if let Some(uses) = &mut uses {
+                // SAFETY: only measured hosts have use counts.
+                uses.record(unsafe { &*tensor.as_raw() }, node.is_some().then_some(nodes.len()));
+            }
+            nodes.extend(node);
+        }
+        match uses {
+            Some(uses) => uses.hide_internal_results(&mut nodes),
+            None => observable::hide_overwritten_results(&mut nodes),
+        }
+        Ok(Graph { nodes })
+    }
+
+    fn nodes_to_run(&self) -> impl Iterator<Item = HostTensor<'a>> {
+        // SAFETY: these are the graph's nodes.
+        let all = || self.nodes.iter().flatten().map(|&node| unsafe { HostTensor::new(self.dialect, node) });
+        let is_flagged = |node: &HostTensor| node.flags() & FLAG_COMPUTE != 0;
+        let only_flagged = self.use_counts.is_some() || all().any(|node| is_flagged(&node));
+        all().filter(move |node| !only_flagged || is_flagged(node))
+    }
+}
+
+impl HostTensor<'_> {
+    /// The node that computes this tensor, or `None` if that takes no work.
+    pub fn node(self, memory: &impl Memory) -> Result<Option<Node>, Declined> {
+        let name = self.op_name();
+        if matches!(name, "NONE" | "VIEW" | "RESHAPE" | "PERMUTE" | "TRANSPOSE") || self.shape().contains(&0) {
+            return Ok(None);
+        }
+        let mut params = Params::new(self);
+        let decode = if self.dialect.description.has_2023_ops { ops_2023::decode } else { ops::decode };
+        let (op, source_limit) = decode(name, &mut params)?;
+        if !params.are_all_understood() {
+            return Err(Declined("it has an unknown parameter"));
+        }
+
+        let mut sources = Vec::with_capacity(source_limit);
+        for (index, source) in self.sources().enumerate() {
+            let Some(source) = source.filter(|_| !params.is_dropped(index)) else { continue };
+            if index >= source_limit {
+                return Err(Declined("it has an unknown source"));
+            }
+            sources.resize(index, None);
+            sources.push(Some(source.locate(memory)?));
+        }
+        Ok(Some(Node { op, dst: self.locate(memory)?, sources, observable: true }))
+    }
+
+    /// The tensor as it lies on the device.
+    pub fn locate(self, memory: &impl Memory) -> Result<Tensor, Declined> {
+        const MALFORMED: Declined = Declined("a tensor has an impossible shape");
+        let dtype = self.dtype().ok_or(Declined("a tensor has an unknown type"))?;
+        if self.shape().iter().any(|&extent| extent < 0) {
+            return Err(MALFORMED);
+        }
+        let (shape, strides) = (self.shape().map(i64::cast_unsigned), self.strides().map(|stride| stride as u64));
+        let tensor = Tensor { dtype, shape, strides, address: 0, layout: Layout::Ggml, is_weight: false };
+        let Place { address, is_weight } = memory.locate(self, tensor.checked_bytes().ok_or(MALFORMED)?)?;
+        Ok(Tensor { address, is_weight, ..tensor })
+    }
+}
+
+/// Gives each owner of memory an aligned address far from the others, and each view its offset from there.
+#[derive(Default)]
+pub(super) struct StandIns {
+    owners: RefCell<ArrayVec<*const RawTensor, { MAX_SOURCES + 1 }>>,
+}
+
+impl Memory for StandIns {
+    fn locate(&self, tensor: HostTensor, bytes: u64) -> Result<Place, Declined> {
+        const SPACING: u64 = 1 << 42;
+        // SAFETY: stand-ins are made only for measured hosts.
+        let tensor = unsafe { &*tensor.as_raw() };
+        let offset = tensor.view_offs as u64;
+        if offset.saturating_add(bytes) > SPACING {
+            return Err(Declined("a tensor is larger than any device"));
+        }
+        let owner = std::ptr::from_ref(tensor.owner());
+        let mut owners = self.owners.borrow_mut();
+        let index = owners.iter().position(|&other| other == owner).unwrap_or_else(|| {
+            owners.push(owner);
+            owners.len() - 1
+        });
+        Ok(Place { address: (index as u64 + 1) * SPACING + offset, is_weight: false })
+    }
+}
