@@ -146,3 +146,12 @@ need_model() {
     fi
     mv "$file.partial" "$file"
 }
+
+# use_lavapipe PREFIX: makes the software Vulkan driver that is installed under PREFIX the only device.
+use_lavapipe() {
+    local manifests=("$1"/share/vulkan/icd.d/lvp_icd*.json)
+    [[ -f ${manifests[0]} ]] || die "no lavapipe under $1"
+    VK_DRIVER_FILES=$(IFS=: && echo "${manifests[*]}")
+    # Hosts are offered a software device only when it is asked for by number.
+    export VK_DRIVER_FILES GGML_VK_VISIBLE_DEVICES=0
+}
