@@ -1,15 +1,22 @@
 // Decodes rows of a table, chosen by number or else all in order. Each invocation decodes one unit.
-#pragma variants FORMAT
+#pragma variants QUANTISED_FORMAT
 #include "lib/kernel.glsl"
+#include "lib/element.glsl"
 #include "lib/format.glsl"
 
 layout(constant_id = 5) const uint DST_TYPE = TYPE_F32;
+layout(constant_id = 6) const bool BY_QUADS = false;
 
 ARGUMENTS(
     Tensor table;
     Tensor numbers;
     Tensor dst;
 )
+
+void store_four(Address at, vec4 values) {
+    if (BY_QUADS) store_quad(DST_TYPE, at, values);
+    else for (uint i = 0; i < 4; i++) store_element(DST_TYPE, advance(at, i, args.dst.stride.x), values[i]);
+}
 
 void main() {
     uint length = args.dst.shape.x, units = 4 * ceil_div(length, SPAN_VALUES);
@@ -24,10 +31,7 @@ void main() {
         Run run = decode_run(raw, item.x, r);
         [[unroll]] for (uint n = 0; n < 4; n++) {
             uint first = RUN_VALUES * run_position(RUN_ORDER, item.x, r) + 4 * n;
-            vec4 values = run_values(run, n);
-            for (uint i = 0; i < 4 && first + i < length; i++) {
-                store_float(DST_TYPE, advance(dst, first + i, args.dst.stride.x), values[i]);
-            }
+            if (first < length) store_four(advance(dst, first, args.dst.stride.x), run_values(run, n));
         }
     }
 }

@@ -55,6 +55,8 @@ types! {
     F32  = 0,  "f32",  1 in 4,     body 0 + 4,   Interleaved;
     F16  = 1,  "f16",  1 in 2,     body 0 + 2,   Interleaved;
     BF16 = 30, "bf16", 1 in 2,     body 0 + 2,   Interleaved;
+    I8   = 24, "i8",   1 in 1,     body 0 + 1,   Interleaved;
+    I16  = 25, "i16",  1 in 2,     body 0 + 2,   Interleaved;
     I32  = 26, "i32",  1 in 4,     body 0 + 4,   Interleaved;
     I64  = 27, "i64",  1 in 8,     body 0 + 8,   Interleaved;
     Q4_0 = 2,  "q4_0", 32 in 18,   body 2 + 16,  Adjacent;
@@ -65,6 +67,7 @@ types! {
     Q4_K = 12, "q4_K", 256 in 144, body 0 + 144, Adjacent;
     Q5_K = 13, "q5_K", 256 in 176, body 0 + 176, Adjacent;
     Q6_K = 14, "q6_K", 256 in 210, body 0 + 208, Alternate;
+    IQ4_NL = 20, "iq4_nl", 32 in 18, body 2 + 16, Adjacent;
 }
 
 impl DType {

@@ -26,7 +26,15 @@ impl fmt::Debug for Real {
 pub enum Op {
     /// Sources: left, and right, which repeats to the left's shape.
     Binary(Binary),
+    /// Sources: left; a table; I32 numbers, one for each row of the left, of the table's row to add to it.
+    AddId,
     Unary(Unary),
+    LeakyRelu {
+        slope: Real,
+    },
+    /// Alpha for negative values, alpha for positive ones, beta and epsilon, as ggml stores them.
+    Xielu([Real; 4]),
+    Fill(Real),
     /// `x * factor + bias`.
     Scale {
         factor: Real,
@@ -43,6 +51,19 @@ pub enum Op {
     },
     /// CPY, CONT and DUP. Source: the elements, which go to `dst` in order, whatever its shape and type.
     Copy,
+    /// Source: what repeats to fill `dst`.
+    Repeat,
+    /// TRI, DIAG_MASK_INF and DIAG_MASK_ZERO. Keeps the elements whose column less their row lies from the first of
+    /// `diagonals` to the second, and fills the rest.
+    KeepBand {
+        diagonals: [i32; 2],
+        filling: Real,
+    },
+    /// The ALIBI of 2023: adds each element's column times its head's slope.
+    Alibi {
+        heads: u32,
+        max_bias: Real,
+    },
     /// Sources: the table, and I32 row numbers.
     GetRows,
     /// Sources: the rows, and I32 or I64 row numbers in `dst`, whose other rows keep their values.
@@ -84,8 +105,13 @@ pub enum Binary {
     Sub,
     Mul,
     Div,
+    /// The left is the gradient, and the right SiLU's argument.
+    SiluBack,
+    /// The left is the gradient, and the right the sigmoid's value.
+    SigmoidBack,
 }
 
+/// Numbered as in `shaders/lib/activation.glsl`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Unary {
     Relu,
@@ -93,12 +119,37 @@ pub enum Unary {
     Silu,
     Tanh,
     Sigmoid,
+    GeluErf,
+    GeluQuick,
+    Elu,
+    Softplus,
+    HardSigmoid,
+    HardSwish,
+    Abs,
+    Sign,
+    Negate,
+    Step,
+    Square,
+    Sqrt,
+    Exp,
+    Expm1,
+    Log,
+    Sin,
+    Cos,
+    Floor,
+    Ceil,
+    Round,
+    Truncate,
 }
 
-/// `activation(gate) * up`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Glu {
+    /// `activation(gate) * up`.
     Activated(Unary),
+    /// `gate * sigmoid(alpha * gate) * (up + 1)`, with the gate at most `limit` and up within it.
+    Oai { alpha: Real, limit: Real },
+    /// `silu(gate) * up`, limited likewise.
+    ClampedSilu { limit: Real },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -88,6 +88,22 @@ impl Tensor {
         Region { address: self.address, bytes: self.checked_bytes().expect("tensors are checked when they are made") }
     }
 
+    /// `count` indices along `axis`, from `first`. They lie within the tensor, and at the edges of its blocks.
+    pub fn slice(mut self, axis: usize, first: u64, count: u64) -> Self {
+        let block_values = if axis == 0 { self.dtype.storage().block_values.into() } else { 1 };
+        self.address += first / block_values * self.strides[axis];
+        self.shape[axis] = count;
+        self
+    }
+
+    /// The same elements in another shape of the same size, unless that takes a copy.
+    pub fn reshaped(self, shape: [u64; 4]) -> Option<Self> {
+        if shape == self.shape {
+            return Some(self);
+        }
+        self.is_contiguous().then(|| Self { shape, strides: Self::contiguous(self.dtype, shape, 0).strides, ..self })
+    }
+
     /// Whether the elements of each row follow one another.
     pub fn has_dense_rows(&self) -> bool {
         let storage = self.dtype.storage();

@@ -1,7 +1,8 @@
 //! GET_ROWS, and decoding a whole tensor, which is the same without row numbers.
 
 use super::format::{SPAN_VALUES, UNIT_VALUES, decoding_kernel};
-use super::{Declined, Emitter, ensure, sources};
+use super::map::copy::{copy, gather_rows};
+use super::{Declined, Emitter, ensure, ensure_plain, sources};
 use crate::graph::{DType, Node, Tensor};
 use crate::kernel::{Arguments, Cost, Shader};
 
@@ -13,19 +14,24 @@ pub fn emit(node: &Node, out: &mut Emitter) -> Result<(), Declined> {
     ensure(numbers.dtype == DType::I32, "its row numbers are not I32")?;
     ensure(node.dst.shape == [table.shape[0], count, matrices, batches], "its shapes do not match")?;
     ensure(table.shape[1] > 0 && table.shape[2..] == [matrices, batches], "its shapes do not match")?;
+    if !table.dtype.is_quantised() {
+        return gather_rows(table, numbers, &node.dst, out);
+    }
     decode_rows(table, Some(numbers), &node.dst, out)
 }
 
 /// Writes the values of `table` to a float tensor of the same shape.
 pub fn decode(table: &Tensor, dst: &Tensor, out: &mut Emitter) -> Result<(), Declined> {
-    decode_rows(table, None, dst, out)
+    if table.dtype.is_quantised() { decode_rows(table, None, dst, out) } else { copy(table, dst, out) }
 }
 
 fn decode_rows(table: &Tensor, numbers: Option<&Tensor>, dst: &Tensor, out: &mut Emitter) -> Result<(), Declined> {
     ensure(dst.dtype.is_float(), "its result is not of a float type")?;
+    numbers.into_iter().chain([dst]).try_for_each(ensure_plain)?;
+    let by_quads = dst.has_dense_rows() && dst.has_rows_aligned_to(dst.dtype.bytes_for(4));
     let kernel = decoding_kernel(Shader::GetRows { format: table.dtype }, THREADS, &[table])?.with(dst.dtype as u32);
     let units = dst.shape[0].next_multiple_of(SPAN_VALUES) / UNIT_VALUES * dst.rows();
     let cost = Cost { bytes: table.dtype.bytes_for(dst.elements()) + dst.region().bytes, flops: 0 };
     let arguments = Arguments::new().input(table).input(numbers).output(dst);
-    out.dispatch_costing(cost, kernel, units.div_ceil(THREADS.into()), arguments)
+    out.dispatch_costing(cost, kernel.with(by_quads), units.div_ceil(THREADS.into()), arguments)
 }

@@ -1,0 +1,129 @@
+// Quantises floats as ggml's reference does, one block to an invocation. The decoders describe the layouts.
+#pragma variants PICKING
+#include "lib/kernel.glsl"
+#include "lib/activation.glsl"
+
+#define OPERANDS 2
+#define OWN_ARGUMENTS
+#include "map/walk.glsl"
+
+layout(constant_id = 4) const uint DST_TYPE = TYPE_Q8_0;
+layout(constant_id = 5) const uint SRC_TYPE = TYPE_F32;
+layout(constant_id = 6) const uint VALUES = 32;
+
+float values[VALUES];
+uint codes[VALUES];
+// Where the block's next bytes go.
+Address cursor;
+
+void put_half_word(uint bits) {
+    U16(cursor).v = uint16_t(bits);
+    cursor += 2;
+}
+
+// Bits `shift` to `shift + width` of every code, in order.
+void put_fields(uint shift, uint width) {
+    [[unroll]] for (uint first = 0; first < VALUES; first += 16 / width) {
+        uint bits = 0;
+        [[unroll]] for (uint i = 0; i < 16 / width; i++) {
+            bits |= (codes[first + i] >> shift & (1 << width) - 1) << width * i;
+        }
+        put_half_word(bits);
+    }
+}
+
+// The low four bits of 32 codes, with codes 16 apart sharing a byte.
+void put_nibbles() {
+    [[unroll]] for (uint i = 0; i < VALUES / 2; i += 2) {
+        uvec4 four = uvec4(codes[i], codes[i + VALUES / 2], codes[i + 1], codes[i + 1 + VALUES / 2]) & 0xfu;
+        put_half_word(four.x | four.y << 4 | four.z << 8 | four.w << 12);
+    }
+}
+
+// A GPU's own division is a few last places off, which would flip codes. Zero for a zero divisor.
+float divide(float a, float b) {
+    precise float rough = a / b;
+    precise float refined = rough + fma(-rough, b, a) / b;
+    return b == 0 ? 0 : refined;
+}
+
+// The first value of the largest magnitude.
+float extreme() {
+    float found = 0;
+    [[unroll]] for (uint i = 0; i < VALUES; i++) found = abs(values[i]) > abs(found) ? values[i] : found;
+    return found;
+}
+
+void put_linear_codes(uint bits, float origin, float scale, float zero_code) {
+    float inverse = divide(1, scale);
+    [[unroll]] for (uint i = 0; i < VALUES; i++) {
+        codes[i] = min(uint((values[i] - origin) * inverse + (zero_code + 0.5)), (1 << bits) - 1);
+    }
+    if (bits == 5) put_fields(4, 1);
+    put_nibbles();
+}
+
+// Q4_0 and Q5_0.
+void encode_centred(uint bits) {
+    float zero_code = 1 << bits - 1, scale = extreme() / -zero_code;
+    put_half_word(half_bits(scale));
+    put_linear_codes(bits, 0, scale, zero_code);
+}
+
+// Q4_1 and Q5_1.
+void encode_with_offset(uint bits) {
+    float least = values[0], most = values[0];
+    [[unroll]] for (uint i = 1; i < VALUES; i++) {
+        least = min(least, values[i]);
+        most = max(most, values[i]);
+    }
+    float scale = divide(most - least, (1 << bits) - 1);
+    put_half_word(half_bits(scale));
+    put_half_word(half_bits(least));
+    put_linear_codes(bits, least, scale, 0);
+}
+
+// Q8_0 and Q2_0, which round each value to a whole multiple of the scale.
+void encode_rounded(uint bits, float largest_multiple, int zero_code) {
+    float scale = divide(abs(extreme()), largest_multiple), inverse = divide(1, scale);
+    [[unroll]] for (uint i = 0; i < VALUES; i++) codes[i] = uint(int(round_away(values[i] * inverse)) + zero_code);
+    put_half_word(half_bits(scale));
+    put_fields(0, bits);
+}
+
+// Picks the nearest levels at a first scale, then fits the scale to them, weighing each value by its square.
+void encode_iq4_nl() {
+    const float LEVELS[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
+    float inverse = divide(1, divide(extreme(), LEVELS[0])), correlation = 0, energy = 0;
+    [[unroll]] for (uint i = 0; i < VALUES; i++) {
+        float level = LEVELS[0], weight = values[i] * values[i];
+        codes[i] = 0;
+        [[unroll]] for (uint code = 1; code < 16; code++) {
+            bool nearer = values[i] * inverse >= 0.5 * (LEVELS[code - 1] + LEVELS[code]);
+            codes[i] = nearer ? code : codes[i];
+            level = nearer ? LEVELS[code] : level;
+        }
+        correlation += weight * level * values[i];
+        energy += weight * level * level;
+    }
+    put_half_word(half_bits(divide(correlation, energy)));
+    put_nibbles();
+}
+
+void main() {
+    Item item = locate(GLOBAL_THREAD);
+    if (!item.wanted) return;
+    [[unroll]] for (uint first = 0; first < VALUES; first += 4) {
+        vec4 quad = load_quad(SRC_TYPE, item.at[1] + first * element_bytes(SRC_TYPE));
+        [[unroll]] for (uint i = 0; i < 4; i++) values[first + i] = quad[i];
+    }
+    cursor = item.at[0];
+    switch (DST_TYPE) {
+    case TYPE_Q4_0: encode_centred(4); break;
+    case TYPE_Q5_0: encode_centred(5); break;
+    case TYPE_Q4_1: encode_with_offset(4); break;
+    case TYPE_Q5_1: encode_with_offset(5); break;
+    case TYPE_Q8_0: encode_rounded(8, 127, 0); break;
+    case TYPE_IQ4_NL: encode_iq4_nl(); break;
+    }
+}

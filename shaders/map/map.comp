@@ -1,0 +1,73 @@
+// Every element-wise op and copy: `dst = f(a, b)`. Each invocation has one quad, or else four separate elements.
+#pragma variants PICKING
+#include "lib/kernel.glsl"
+#include "lib/activation.glsl"
+
+#define OPERANDS 3
+#define OWN_ARGUMENTS vec4 parameters; uint by_quads;
+#include "map/walk.glsl"
+
+// As `ops::map::Formula`.
+const uint COPY = 0, ADD = 1, SUBTRACT = 2, MULTIPLY = 3, DIVIDE = 4, ACTIVATE = 5, GATE = 6, GATE_OAI = 7;
+const uint GATE_CLAMPED = 8, SCALE = 9, CLAMP = 10, FILL = 11, LEAKY_RELU = 12, XIELU = 13, SILU_BACK = 14;
+const uint SIGMOID_BACK = 15;
+
+layout(constant_id = 4) const uint FORMULA = COPY;
+layout(constant_id = 5) const uint FUNCTION = RELU;
+layout(constant_id = 6) const uint DST_TYPE = TYPE_F32;
+layout(constant_id = 7) const uint A_TYPE = TYPE_F32;
+layout(constant_id = 8) const uint B_TYPE = TYPE_F32;
+layout(constant_id = 9) const uint INPUTS = 2;
+
+float evaluate(float a, float b) {
+    vec4 p = args.parameters;
+    switch (FORMULA) {
+    case ADD: return a + b;
+    case SUBTRACT: return a - b;
+    case MULTIPLY: return a * b;
+    case DIVIDE: return a / b;
+    case ACTIVATE: return activate(FUNCTION, a);
+    case GATE: return activate(FUNCTION, a) * b;
+    case GATE_OAI: return min(a, p.x) * sigmoid(p.y * min(a, p.x)) * (clamp(b, -p.x, p.x) + 1);
+    case GATE_CLAMPED: return activate(SILU, min(a, p.x)) * clamp(b, -p.x, p.x);
+    case SCALE: return a * p.x + p.y;
+    case CLAMP: return max(min(a, p.y), p.x);
+    case FILL: return p.x;
+    case LEAKY_RELU: return a > 0 ? a : a * p.x;
+    case XIELU: return (a > 0 ? p.y * a * a : p.x * (expm1(min(a, p.w)) - a)) + p.z * a;
+    case SILU_BACK: return a * sigmoid(b) * (1 + b * (1 - sigmoid(b)));
+    case SIGMOID_BACK: return a * b * (1 - b);
+    default: return a;
+    }
+}
+
+vec4 input_quad(uint operand, uint type, Address at) {
+    if (operand > INPUTS) return vec4(0);
+    return args.axes[0].stride[operand] == 0 ? vec4(load_element(type, at)) : load_quad(type, at);
+}
+
+void map_quad() {
+    Item item = locate(GLOBAL_THREAD);
+    if (!item.wanted) return;
+    vec4 a = input_quad(1, A_TYPE, item.at[1]), b = input_quad(2, B_TYPE, item.at[2]);
+    [[unroll]] for (uint i = 0; i < 4; i++) a[i] = evaluate(a[i], b[i]);
+    store_quad(DST_TYPE, item.at[0], a);
+}
+
+void map_elements() {
+    Item items[4];
+    vec4 a = vec4(0), b = vec4(0);
+    [[unroll]] for (uint i = 0; i < 4; i++) {
+        items[i] = locate((4 * GROUP + i) * THREADS + THREAD);
+        if (INPUTS > 0) a[i] = load_element(A_TYPE, items[i].at[1]);
+        if (INPUTS > 1) b[i] = load_element(B_TYPE, items[i].at[2]);
+    }
+    [[unroll]] for (uint i = 0; i < 4; i++) {
+        if (items[i].wanted) store_element(DST_TYPE, items[i].at[0], evaluate(a[i], b[i]));
+    }
+}
+
+void main() {
+    if (args.by_quads != 0) map_quad();
+    else map_elements();
+}

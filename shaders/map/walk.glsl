@@ -1,0 +1,51 @@
+// Steps through several operands together, item by item: the shader's side of `ops::map::Walk`. The includer defines
+// OPERANDS, with the result first, and OWN_ARGUMENTS. With PICKING, a last operand holds row numbers, which choose the
+// rows of the operand PICKED.
+#include "lib/divisor.glsl"
+#include "lib/element.glsl"
+
+layout(constant_id = 2) const uint PICKED = 0;
+layout(constant_id = 3) const bool LONG_NUMBERS = false;
+
+const uint PLACES = OPERANDS + PICKING, MAX_AXES = 40 / (2 + PLACES);
+
+struct Axis {
+    Divisor extent;
+    uint stride[PLACES];
+};
+
+ARGUMENTS(
+    Address start[PLACES];
+    uint items;
+    uint rank;
+    uint pickable_rows;
+    uint picked_stride;
+    Axis axes[MAX_AXES];
+    OWN_ARGUMENTS
+)
+
+// Where an item lies in each operand. One that is not `wanted` can be read, but must not be written.
+struct Item {
+    Address at[PLACES];
+    bool wanted;
+};
+
+Item locate(uint number) {
+    Item item;
+    item.wanted = number < args.items;
+    number = min(number, args.items - 1);
+    [[unroll]] for (uint i = 0; i < PLACES; i++) item.at[i] = args.start[i];
+    for (uint axis = 0; axis < args.rank; axis++) {
+        uint coordinate = peel(number, args.axes[axis].extent);
+        [[unroll]] for (uint i = 0; i < PLACES; i++) {
+            item.at[i] = advance(item.at[i], coordinate, args.axes[axis].stride[i]);
+        }
+    }
+#if PICKING
+    uint row = U32(item.at[OPERANDS]).v;
+    bool exists = row < args.pickable_rows && (!LONG_NUMBERS || U32(item.at[OPERANDS] + 4).v == 0);
+    item.wanted = item.wanted && (exists || PICKED != 0);
+    item.at[PICKED] = advance(item.at[PICKED], min(row, args.pickable_rows - 1), args.picked_stride);
+#endif
+    return item;
+}

@@ -1,0 +1,39 @@
+//! Ops that compute each element of the result from its coordinates.
+
+pub mod masks;
+
+use super::divisor::{divisor, ensure_divisible};
+use super::{Declined, Emitter, ensure, ensure_plain};
+use crate::graph::{DType, Tensor};
+use crate::kernel::{Arguments, Kernel, Shader};
+
+const THREADS: u32 = 128;
+const BATCH: u32 = 4;
+
+/// A dispatch of a shader built on `shaders/indexed/each.glsl`, to which an op adds its own constants and arguments.
+struct Each {
+    kernel: Kernel,
+    groups: u64,
+    arguments: Arguments,
+}
+
+impl Each {
+    fn new(shader: Shader, src: Option<&Tensor>, dst: &Tensor) -> Result<Self, Declined> {
+        for tensor in src.into_iter().chain([dst]) {
+            ensure_plain(tensor)?;
+            ensure(tensor.dtype.is_float(), "it has no kernel for these types")?;
+        }
+        ensure_divisible(dst.elements())?;
+        let src_type = src.map_or(DType::F32, |src| src.dtype);
+        let extents = dst.shape[..3].iter().flat_map(|&extent| divisor(extent));
+        Ok(Self {
+            kernel: Kernel::new(shader, THREADS).with(dst.dtype as u32).with(src_type as u32).with(BATCH),
+            groups: dst.elements().div_ceil((BATCH * THREADS).into()),
+            arguments: Arguments::new().output(dst).input(src).uints(extents).uint(dst.elements()),
+        })
+    }
+
+    fn dispatch(self, out: &mut Emitter, own: impl FnOnce(Arguments) -> Arguments) -> Result<(), Declined> {
+        out.dispatch(self.kernel, self.groups, own(self.arguments))
+    }
+}

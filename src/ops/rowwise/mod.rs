@@ -1,0 +1,62 @@
+//! Ops in which a row of the result depends on a whole row of the source.
+
+pub mod soft_max;
+pub mod sort;
+pub mod sums;
+
+use super::divisor::{divisor, ensure_divisible};
+use super::{Declined, ensure, ensure_plain};
+use crate::graph::Tensor;
+use crate::kernel::{Arguments, Target};
+
+/// How rows are shared among invocations: the Rust side of `shaders/rowwise/team.glsl`.
+#[derive(Clone, Copy, Debug)]
+struct Teams {
+    shape: [u64; 4],
+    threads: u32,
+    lanes: u64,
+    part_length: u64,
+    /// How many teams share a row.
+    parts: u64,
+    by_quads: bool,
+}
+
+impl Teams {
+    /// Teams for the rows of the first of `tensors`, in which an invocation takes at most `steps` times four columns.
+    /// `tensors` are all that are read or written step by step.
+    fn new(tensors: &[&Tensor], threads: u32, steps: u64, target: &Target) -> Result<Self, Declined> {
+        for tensor in tensors {
+            ensure_plain(tensor)?;
+            ensure(tensor.has_dense_rows(), "its rows have gaps")?;
+        }
+        let shape = tensors[0].shape;
+        let threads = threads.min(1 << target.max_threads.ilog2());
+        let quads = shape[0].div_ceil(4).max(1);
+        // Several steps keep more loads in flight, once there are invocations enough to fill the device.
+        let wanted_steps = (quads * tensors[0].rows() / (u64::from(target.cores) * 1024)).clamp(1, steps.min(4));
+        let lanes = quads.div_ceil(wanted_steps).next_power_of_two().min(threads.into());
+        let parts = quads.div_ceil(lanes).div_ceil(steps);
+        let part_length = 4 * quads.div_ceil(parts).next_multiple_of(lanes);
+        let aligned = tensors.iter().all(|tensor| tensor.has_rows_aligned_to(tensor.dtype.bytes_for(4)));
+        ensure_divisible(shape[0].max(parts * tensors[0].rows()))?;
+        Ok(Self { shape, threads, lanes, part_length, parts, by_quads: aligned && shape[0].is_multiple_of(4) })
+    }
+
+    /// The shape of a tensor with `values` columns for each part of a row.
+    fn shape_of_partials(&self, values: u64) -> [u64; 4] {
+        [values * self.parts, self.shape[1], self.shape[2], self.shape[3]]
+    }
+
+    fn count(&self) -> u64 {
+        self.shape_of_partials(1).iter().product()
+    }
+
+    fn groups(&self) -> u64 {
+        (self.count() * self.lanes).div_ceil(self.threads.into())
+    }
+
+    fn arguments(&self) -> Arguments {
+        let sizes = [self.shape[0], self.part_length, self.lanes.ilog2().into(), self.by_quads.into(), self.count()];
+        Arguments::new().uints(sizes).uints([self.parts, self.shape[1], self.shape[2]].into_iter().flat_map(divisor))
+    }
+}
