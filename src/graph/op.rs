@@ -99,6 +99,13 @@ pub enum Op {
     },
 }
 
+impl Op {
+    /// Whether it changes its sources as well as its result.
+    pub fn writes_sources(&self) -> bool {
+        false
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Binary {
     Add,

@@ -37,4 +37,8 @@ pub struct Target {
 
 impl Target {
     pub const COUNTER_BYTES: u64 = 1 << 18;
+
+    pub fn has_fragments(&self) -> bool {
+        matches!(self.matrices, Matrices::Fragments | Matrices::EmulatedFragments)
+    }
 }

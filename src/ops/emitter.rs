@@ -32,16 +32,27 @@ impl Temporaries {
     }
 }
 
+/// How many results [`Emitter::derive`] remembers.
+const REMEMBERED: usize = 8;
+
 pub struct Emitter<'a> {
     pub target: &'a Target,
     pub temporaries: Temporaries,
     pub dispatches: Vec<Dispatch>,
     next_counter: u64,
+    /// Results whose inputs are unchanged since, the most recently used last.
+    derived: Vec<(Kernel, Arguments, Region)>,
 }
 
 impl<'a> Emitter<'a> {
     pub fn new(target: &'a Target) -> Self {
-        Self { target, temporaries: Temporaries::default(), dispatches: Vec::new(), next_counter: 0 }
+        Self {
+            target,
+            temporaries: Temporaries::default(),
+            dispatches: Vec::new(),
+            next_counter: 0,
+            derived: Vec::new(),
+        }
     }
 
     /// Adds a dispatch whose cost is moving the memory that it names.
@@ -60,10 +71,32 @@ impl<'a> Emitter<'a> {
         ensure(kernel.shader.exists(), "no kernel reads this type")?;
         ensure(arguments.fit(), "a size or stride is 2^32 or more")?;
         ensure(groups * u64::from(kernel.threads) <= u32::MAX.into(), "it needs 2^32 or more threads")?;
+        for written in arguments.accesses().iter().filter(|access| access.writes) {
+            self.derived
+                .retain(|(_, inputs, _)| !inputs.accesses().iter().any(|read| read.region.overlaps(written.region)));
+        }
         if groups > 0 {
             self.dispatches.push(Dispatch { kernel, groups: groups as u32, arguments, cost });
         }
         Ok(())
+    }
+
+    /// Runs a kernel whose last argument, after `inputs`, is the address of a result of `bytes`; or finds that the
+    /// same has run already. So a graph's layers share one RoPE table, and sibling products their packed columns.
+    pub fn derive(&mut self, kernel: Kernel, groups: u64, inputs: Arguments, bytes: u64) -> Result<Region, Declined> {
+        let result = match self.derived.iter().position(|known| known.0 == kernel && known.1 == inputs) {
+            Some(index) => self.derived.remove(index).2,
+            None => {
+                let result = self.temporaries.reserve(bytes);
+                self.dispatch(kernel.clone(), groups, inputs.clone().writes(result))?;
+                result
+            }
+        };
+        if self.derived.len() == REMEMBERED {
+            self.derived.remove(0);
+        }
+        self.derived.push((kernel, inputs, result));
+        Ok(result)
     }
 
     /// A contiguous tensor that lasts from the first dispatch that names it to the last.

@@ -1,12 +1,17 @@
 //! Turns each op into dispatches, or says why it cannot.
 
 pub mod alibi;
+mod attention;
 mod divisor;
 mod emitter;
+pub mod experts;
 mod format;
 pub mod get_rows;
 mod indexed;
 mod map;
+pub mod product;
+pub mod rope;
+pub mod rows;
 mod rowwise;
 
 pub use emitter::{Emitter, Temporaries};
@@ -52,13 +57,25 @@ pub fn check(node: &Node, target: &Target) -> Result<(), Declined> {
     emit(node, &mut Emitter::new(target))
 }
 
-pub fn emit(node: &Node, out: &mut Emitter) -> Result<(), Declined> {
-    if node.dst.elements() == 0 {
-        return Ok(());
-    }
-    // Below this, no product of sizes that an op forms can overflow.
+/// Whether F32 rows can be read or written four values at a time.
+pub fn has_f32x4_rows(tensor: &Tensor) -> bool {
+    tensor.dtype == DType::F32
+        && tensor.has_dense_rows()
+        && tensor.shape[0].is_multiple_of(4)
+        && tensor.has_rows_aligned_to(16)
+}
+
+/// Whether `node` has no result to write. Declines one so large that an op's arithmetic on its sizes could overflow.
+pub fn is_idle(node: &Node) -> Result<bool, Declined> {
     let modest = |tensor: &Tensor| tensor.shape.iter().map(|&extent| extent.max(1)).product::<u64>() < 1 << 40;
     ensure(node.sources.iter().flatten().chain([&node.dst]).all(modest), "it has 2^40 or more elements")?;
+    Ok(node.dst.elements() == 0)
+}
+
+pub fn emit(node: &Node, out: &mut Emitter) -> Result<(), Declined> {
+    if is_idle(node)? {
+        return Ok(());
+    }
     match node.op {
         Op::Binary(op) => map::arithmetic::combine(op, sources(node)?, &node.dst, out),
         Op::AddId => map::arithmetic::add_id(node, out),
@@ -78,6 +95,8 @@ pub fn emit(node: &Node, out: &mut Emitter) -> Result<(), Declined> {
         Op::SumRows => rowwise::sums::sum_rows(node, out),
         Op::Argsort { descending } => rowwise::sort::argsort(node, descending, out),
         Op::GetRows => get_rows::emit(node, out),
-        _ => Err(Declined("the op has no kernel")),
+        Op::Norm { .. } | Op::Rope(_) => rows::RowTransform::of(node)?.emit(out),
+        Op::MatMul { .. } | Op::MatMulId { .. } => product::Product::of(node)?.emit(out),
+        Op::Attention { scale, max_bias, softcap } => attention::emit(node, [scale, max_bias, softcap], out),
     }
 }

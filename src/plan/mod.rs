@@ -1,10 +1,13 @@
 //! Turns a graph into stages of dispatches: plain data that the engine records once and replays.
 
+mod flow;
+mod fuse;
 mod intervals;
 mod schedule;
 
 pub use intervals::Intervals;
 
+use self::flow::Flow;
 use crate::graph::{Graph, Node};
 use crate::kernel::{Dispatch, Target};
 use crate::ops::{self, Declined, Emitter, Temporaries};
@@ -35,11 +38,9 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(graph: &Graph, target: &Target) -> Result<Self, Unsupported> {
-        let mut emitter = Emitter::new(target);
-        for node in &graph.nodes {
-            ops::emit(node, &mut emitter).map_err(|reason| Unsupported::new(node, reason))?;
-        }
-        Ok(Self::schedule(emitter))
+        // Should a merged step be declined, its nodes may still run alone, and an error names the host's own node.
+        let fused = target.fusion.then(|| fused(graph.clone(), target).ok()).flatten();
+        fused.map_or_else(|| node_by_node(graph, target), Ok).map(Self::schedule)
     }
 
     /// The plan for dispatches that no graph asked for.
@@ -63,4 +64,22 @@ impl Plan {
         self.stages.iter_mut().flatten().for_each(|dispatch| dispatch.arguments.relocate(moved));
         self.stages
     }
+}
+
+fn fused(mut graph: Graph, target: &Target) -> Result<Emitter<'_>, Declined> {
+    let mut emitter = Emitter::new(target);
+    let mut flow = Flow::of(&graph);
+    flow.move_private_results(&mut graph, &mut emitter.temporaries);
+    for (step, node) in fuse::steps(&graph, &flow, target).iter().zip(&graph.nodes) {
+        step.emit(node, &mut emitter)?;
+    }
+    Ok(emitter)
+}
+
+fn node_by_node<'a>(graph: &Graph, target: &'a Target) -> Result<Emitter<'a>, Unsupported> {
+    let mut emitter = Emitter::new(target);
+    for node in &graph.nodes {
+        ops::emit(node, &mut emitter).map_err(|reason| Unsupported::new(node, reason))?;
+    }
+    Ok(emitter)
 }

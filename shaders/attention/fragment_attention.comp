@@ -1,0 +1,262 @@
+// Attention over an f16 cache on matrix units. A warp holds 16 rows, and takes cells in *blocks* of 16, each cut into
+// *patches* of 32 elements. Within a block, a seat's cells are 4 * SEAT onwards.
+//
+// With many rows (STAGED) the warps hold different rows, and share the cells through shared memory. With few, they
+// hold the same rows, stream different cells straight into their registers, and join their sums at the end.
+#pragma variants EMULATED
+#include "lib/kernel.glsl"
+#include "lib/fragments.glsl"
+#include "lib/reduce.glsl"
+#include "attention/attention.glsl"
+
+layout(constant_id = 4) const bool STAGED = false;
+// The blocks in a warp's step: one or two.
+layout(constant_id = 5) const uint BLOCKS = 1;
+// Wide values are cut into slices of this many patches, each with its own workgroups.
+layout(constant_id = 6) const uint VALUE_PATCHES = 4;
+
+const uint KEY_PATCHES = (KEY_SIZE + 31) / 32, SLICES = (VALUE_SIZE + 32 * VALUE_PATCHES - 1) / (32 * VALUE_PATCHES);
+const uint TILE_ROWS = STAGED ? 16 * WARPS : 16, STEP_CELLS = 16 * BLOCKS * (STAGED ? 1 : WARPS);
+const uint STEP_KEYS = BLOCKS * KEY_PATCHES, STEP_VALUES = BLOCKS * VALUE_PATCHES;
+const uint HELD_KEYS = STAGED ? (STEP_KEYS + WARPS - 1) / WARPS : STEP_KEYS;
+const uint HELD_VALUES = STAGED ? (STEP_VALUES + WARPS - 1) / WARPS : STEP_VALUES;
+
+// Two steps' patches if STAGED, else two patches of every warp's sums.
+const uint STAGE_SLOTS = (STEP_KEYS + STEP_VALUES) * 2 * WARP_SIZE;
+shared uvec4 exchange[STAGED ? 2 * STAGE_SLOTS : 8 * THREADS];
+shared vec2 warp_totals[STAGED ? 1 : 16 * WARPS];
+
+Job job;
+// Where the current step lies in `exchange`.
+uint side;
+// A key patch is 8 elements of two cells; a value patch, 4 elements of four.
+uvec4 held_keys[HELD_KEYS][2];
+uvec2 held_values[HELD_VALUES][4];
+
+uvec4 queries[KEY_PATCHES][2];
+Sums sums[VALUE_PATCHES][4];
+// Of the two rows that an invocation has a part in.
+vec2 largest, totals, slopes;
+Address masks[2];
+
+// The number in the step of the nth patch that this warp loads.
+uint held_patch(uint n) { return STAGED ? n * WARPS + WARP : n; }
+
+Address cell_address(Tensor cache, uint cell) { return row_address(cache, uvec3(min(cell, cache.shape.y - 1), job.matrix)); }
+
+void load_keys(uint first_cell) {
+    [[unroll]] for (uint n = 0; n < HELD_KEYS; n++) [[unroll]] for (uint j = 0; j < 2; j++) {
+        uint number = held_patch(n), element = number % KEY_PATCHES * 32 + 8 * SEAT;
+        Address at = cell_address(args.keys, first_cell + number / KEY_PATCHES * 16 + QUAD / 2 * 4 + 2 * j + QUAD % 2);
+        bool exists = (STEP_KEYS % WARPS == 0 || number < STEP_KEYS) && (KEY_SIZE % 32 == 0 || element < KEY_SIZE);
+        held_keys[n][j] = exists ? U32x4(at + 2 * element).v : uvec4(0);
+    }
+}
+
+void load_values(uint first_cell) {
+    [[unroll]] for (uint n = 0; n < HELD_VALUES; n++) [[unroll]] for (uint i = 0; i < 4; i++) {
+        uint number = held_patch(n), element = (job.slice * VALUE_PATCHES + number % VALUE_PATCHES) * 32 + 4 * QUAD;
+        Address at = cell_address(args.values, first_cell + number / VALUE_PATCHES * 16 + 4 * SEAT + i);
+        bool exists = (STEP_VALUES % WARPS == 0 || number < STEP_VALUES) && (VALUE_SIZE % (32 * VALUE_PATCHES) == 0 || element < VALUE_SIZE);
+        held_values[n][i] = exists ? U32x2(at + 2 * element).v : uvec2(0);
+    }
+}
+
+// Two right matrices: elements 2j and 2j + 1 of the patch's four cells.
+uvec4 by_element(uvec2 cells[4], uint j) {
+    uvec2 front = transpose_halves(cells[0][j], cells[1][j]), back = transpose_halves(cells[2][j], cells[3][j]);
+    return uvec4(front.x, back.x, front.y, back.y);
+}
+
+uint staged_slot(uint number, uint j) { return side + (2 * number + j) * WARP_SIZE + LANE; }
+
+void stage_patches() {
+    side = STAGE_SLOTS - side;
+    [[unroll]] for (uint j = 0; j < 2; j++) {
+        [[unroll]] for (uint n = 0; n < HELD_KEYS; n++) {
+            if (held_patch(n) < STEP_KEYS) exchange[staged_slot(held_patch(n), j)] = held_keys[n][j];
+        }
+        [[unroll]] for (uint n = 0; n < HELD_VALUES; n++) {
+            if (held_patch(n) < STEP_VALUES) exchange[staged_slot(STEP_KEYS + held_patch(n), j)] = by_element(held_values[n], j);
+        }
+    }
+}
+
+// For each block and pair of a seat's cells: the first row's two scores, then the second's.
+vec4 scores[BLOCKS][2];
+
+void multiply_keys() {
+    Sums products[BLOCKS][2];
+    UNROLLED for (uint n = 0; n < KEY_PATCHES; n++) UNROLLED for (uint block = 0; block < BLOCKS; block++) {
+        UNROLLED for (uint j = 0; j < 2; j++) {
+            uint number = block * KEY_PATCHES + n;
+            uvec4 keys = STAGED ? exchange[staged_slot(number, j)] : held_keys[number % HELD_KEYS][j];
+            if (n == 0) products[block][j] = Sums(0);
+            products[block][j] = multiply_add(queries[n][0], keys.xy, products[block][j]);
+            products[block][j] = multiply_add(queries[n][1], keys.zw, products[block][j]);
+        }
+    }
+    [[unroll]] for (uint block = 0; block < BLOCKS; block++) [[unroll]] for (uint j = 0; j < 2; j++) {
+        scores[block][j] = SUMS_VALUES(products[block][j]);
+    }
+    if (args.softcap == 0) {
+        [[unroll]] for (uint i = 0; i < 2 * BLOCKS; i++) scores[i / 2][i % 2] *= LOG2_E * args.scale;
+    } else {
+        [[unroll]] for (uint i = 0; i < 8 * BLOCKS; i++) scores[i / 8][i / 4 % 2][i % 4] = score_of(scores[i / 8][i / 4 % 2][i % 4]);
+    }
+}
+
+vec4 mask_values[BLOCKS][2];
+
+void load_mask(uint first_cell, uint end_cell) {
+    [[unroll]] for (uint i = 0; i < 8 * BLOCKS; i++) {
+        uint block = i / 8, j = i / 4 % 2;
+        mask_values[block][j][i % 4] = mask_at(masks[i / 2 % 2], first_cell + 16 * block + 4 * SEAT + 2 * j + i % 2, end_cell);
+    }
+}
+
+// Returns a bit for each cell that any of the warp's rows sees, by seat, then block.
+uint apply_mask() {
+    uint live = 0;
+    [[unroll]] for (uint block = 0; block < BLOCKS; block++) [[unroll]] for (uint j = 0; j < 2; j++) {
+        bvec4 seen = notEqual(mask_values[block][j], vec4(-INFINITY));
+        scores[block][j] = mix(vec4(-INFINITY), scores[block][j] + slopes.xxyy * mask_values[block][j], seen);
+        live |= (uint(seen.x || seen.z) | uint(seen.y || seen.w) << 1) << 4 * block + 2 * j;
+    }
+    return warp_or(live << 8 * SEAT) >> 8 * SEAT;
+}
+
+uvec4 weights[BLOCKS];
+
+// Turns the scores into weights, as left matrices, and fades the earlier sums to match.
+void weigh() {
+    vec2 top = largest;
+    [[unroll]] for (uint i = 0; i < 2 * BLOCKS; i++) top = max(top, max(scores[i / 2][i % 2].xz, scores[i / 2][i % 2].yw));
+    top = vec2(cluster_max(top.x, 4), cluster_max(top.y, 4));
+    if (subgroupAny(top != largest)) {
+        vec2 fade = exp2(largest - top);
+        largest = top;
+        totals *= fade;
+        [[unroll]] for (uint i = 0; i < 16 * VALUE_PATCHES; i++) sums[i / 16][i / 4 % 4][i % 4] *= fade[i / 2 % 2];
+    }
+    [[unroll]] for (uint block = 0; block < BLOCKS; block++) {
+        vec4 front = exp2(scores[block][0] - largest.xxyy), back = exp2(scores[block][1] - largest.xxyy);
+        totals += front.xz + front.yw + back.xz + back.yw;
+        weights[block] = uvec4(to_halves(front.xy), to_halves(front.zw), to_halves(back.xy), to_halves(back.zw));
+    }
+}
+
+// `masked` is a constant.
+void multiply_values(bool masked, uint live) {
+    UNROLLED for (uint block = 0; block < BLOCKS; block++) {
+        // A masked cell may hold NaN, which a weight of zero would not remove.
+        uvec4 cell_bits = (uvec4(live) >> 4 * block + uvec4(0, 1, 2, 3) & 1) * 0xffffu;
+        uvec2 keep = cell_bits.xz | cell_bits.yw << 16;
+        UNROLLED for (uint n = 0; n < VALUE_PATCHES; n++) UNROLLED for (uint j = 0; j < 2; j++) {
+            uint number = block * VALUE_PATCHES + n;
+            uvec4 values = STAGED ? exchange[staged_slot(STEP_KEYS + number, j)] : by_element(held_values[number % HELD_VALUES], j);
+            if (masked) values &= keep.xyxy;
+            sums[n][2 * j] = multiply_add(weights[block], values.xy, sums[n][2 * j]);
+            sums[n][2 * j + 1] = multiply_add(weights[block], values.zw, sums[n][2 * j + 1]);
+        }
+    }
+}
+
+void attend(Cells cells) {
+    uint own = STAGED ? 0 : WARP * 16 * BLOCKS;
+    if (cells.first + own < cells.end) {
+        load_keys(cells.first + own);
+        load_values(cells.first + own);
+    }
+    [[dont_unroll]] for (uint start = cells.first; start < cells.end; start += STEP_CELLS) {
+        uint first = start + own, next = first + STEP_CELLS;
+        if (warp_agrees(first >= cells.end)) break;
+        if (STAGED) {
+            stage_patches();
+            if (next < cells.end) {
+                load_keys(next);
+                load_values(next);
+            }
+            barrier();
+        }
+        bool masked = !warp_agrees(first >= cells.first_plain && first + 16 * BLOCKS <= cells.end_plain);
+        if (masked) load_mask(first, cells.end);
+        multiply_keys();
+        if (!STAGED && next < cells.end) load_keys(next);
+
+        if (masked) {
+            uint live = apply_mask();
+            weigh();
+            multiply_values(true, live);
+        } else {
+            weigh();
+            multiply_values(false, 0);
+        }
+        if (!STAGED && next < cells.end) load_values(next);
+    }
+}
+
+// Sum i of each of a patch's four matrices: four neighbouring elements, from 8 * SEAT + 4 * (i % 2), of row i / 2.
+#define PATCH_SUMS(n, i) vec4(sums[n][0][i], sums[n][1][i], sums[n][2][i], sums[n][3][i])
+
+void store_own_rows() {
+    [[unroll]] for (uint n = 0; n < VALUE_PATCHES; n++) [[unroll]] for (uint i = 0; i < 4; i++) {
+        uint element = (job.slice * VALUE_PATCHES + n) * 32 + 8 * SEAT + 4 * (i % 2);
+        store_part(job, 16 * WARP + QUAD + 8 * (i / 2), element, PATCH_SUMS(n, i), largest[i / 2], totals[i / 2]);
+    }
+}
+
+void join_warps() {
+    if (SEAT < 2) warp_totals[16 * WARP + QUAD + 8 * SEAT] = SEAT == 0 ? vec2(largest.x, totals.x) : vec2(largest.y, totals.y);
+    uint rows = min(row_count() - job.first_row, 16);
+    // A warp's 256 slots hold 16 rows of two patches.
+    [[unroll]] for (uint first_patch = 0; first_patch < VALUE_PATCHES; first_patch += 2) {
+        if (first_patch > 0) barrier();
+        [[unroll]] for (uint i = 0; i < 8; i++) {
+            uint n = first_patch + i / 4, row = QUAD + 8 * (i / 2 % 2), slot = 16 * row + i / 4 * 8 + 2 * SEAT + i % 2;
+            if (n < VALUE_PATCHES && row < rows) exchange[256 * WARP + (slot ^ row % 2)] = floatBitsToUint(PATCH_SUMS(n % VALUE_PATCHES, i % 4));
+        }
+        barrier();
+        for (uint slot = THREAD; slot < 16 * rows; slot += THREADS) {
+            uint row = slot / 16, element = first_patch * 32 + slot % 16 * 4;
+            float top = NO_SCORE, total = 0;
+            vec4 values = vec4(0);
+            [[unroll]] for (uint warp = 0; warp < WARPS; warp++) top = max(top, warp_totals[16 * warp + row].x);
+            [[unroll]] for (uint warp = 0; warp < WARPS; warp++) {
+                float fade = exp2(warp_totals[16 * warp + row].x - top);
+                total += fade * warp_totals[16 * warp + row].y;
+                values += fade * uintBitsToFloat(exchange[256 * warp + (slot ^ row % 2)]);
+            }
+            if (element < 32 * VALUE_PATCHES) store_part(job, row, job.slice * VALUE_PATCHES * 32 + element, values, top, total);
+        }
+    }
+}
+
+void main() {
+    job = nth_job(GROUP, SLICES, TILE_ROWS);
+    vec4 raw[2][KEY_PATCHES][2];
+    [[unroll]] for (uint which = 0; which < 2; which++) {
+        uvec3 query = query_index(job, (STAGED ? 16 * WARP : 0) + QUAD + 8 * which);
+        masks[which] = mask_row(query);
+        slopes[which] = LOG2_E * alibi_slope(args.alibi, query.y);
+        [[unroll]] for (uint i = 0; i < 2 * KEY_PATCHES; i++) {
+            uint element = i / 2 * 32 + 8 * SEAT + i % 2 * 4;
+            bool exists = KEY_SIZE % 32 == 0 || element < KEY_SIZE;
+            raw[which][i / 2][i % 2] = exists ? F32x4(row_address(args.queries, query) + 4 * element).v : vec4(0);
+        }
+    }
+    Cells cells = cells_of(job, TILE_ROWS, STAGED ? STEP_CELLS : 16 * BLOCKS);
+    [[unroll]] for (uint i = 0; i < 2 * KEY_PATCHES; i++) {
+        vec4 first = raw[0][i / 2][i % 2], second = raw[1][i / 2][i % 2];
+        queries[i / 2][i % 2] = uvec4(to_halves(first.xy), to_halves(second.xy), to_halves(first.zw), to_halves(second.zw));
+    }
+    [[unroll]] for (uint i = 0; i < 4 * VALUE_PATCHES; i++) sums[i / 4][i % 4] = Sums(0);
+    largest = vec2(NO_SCORE);
+    totals = vec2(0);
+    side = 0;
+
+    attend(cells);
+    totals = cluster_sum(totals, 4);
+    if (STAGED) store_own_rows();
+    else join_warps();
+}

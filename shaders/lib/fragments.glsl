@@ -1,0 +1,78 @@
+// Products of 16 x 16 by 16 x 8 f16 matrices that live in the registers of a *warp* of 32 invocations.
+//
+// A warp is eight *quads* of four *seats*. In pairs of halves, the invocation at (quad q, seat s) holds:
+//   left   .x: row q, columns 2s and 2s + 1    .y: the same of row q + 8    .z, .w: both again, 8 columns on
+//   right  .x: column q, rows 2s and 2s + 1    .y: the same, 8 rows on
+//   sums   .xy: row q, columns 2s and 2s + 1   .zw: the same of row q + 8
+// Vulkan leaves this layout open, so the engine tries it (fragments_probe.comp) before any kernel relies on it.
+// With EMULATED, plain arithmetic stands in; then the whole workgroup must make each call together.
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+
+const uint WARP_SIZE = 32, WARPS = THREADS / WARP_SIZE;
+#define LANE (THREAD % WARP_SIZE)
+#define QUAD (LANE / 4)
+#define SEAT (THREAD % 4)
+
+#if !EMULATED
+#extension GL_KHR_cooperative_matrix : require
+
+#define WARP gl_SubgroupID
+#define UNROLLED [[unroll]]
+#define Sums coopmat<float, gl_ScopeSubgroup, 16, 8, gl_MatrixUseAccumulator>
+
+Sums multiply_add(uvec4 left, uvec2 right, Sums sums) {
+    coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseA> a;
+    coopmat<float16_t, gl_ScopeSubgroup, 16, 8, gl_MatrixUseB> b;
+    [[unroll]] for (uint i = 0; i < 8; i++) a[i] = unpackFloat2x16(left[i / 2])[i % 2];
+    [[unroll]] for (uint i = 0; i < 4; i++) b[i] = unpackFloat2x16(right[i / 2])[i % 2];
+    return coopMatMulAdd(a, b, sums);
+}
+
+uint warp_or(uint bits) { return subgroupOr(bits); }
+
+// Whether a branch around products may be taken.
+bool warp_agrees(bool condition) { return condition; }
+
+#else
+
+#define WARP (THREAD / WARP_SIZE)
+#define UNROLLED [[dont_unroll]]
+#define Sums vec4
+
+shared uvec4 emulated_left[THREADS];
+shared uvec2 emulated_right[THREADS];
+
+Sums multiply_add(uvec4 left, uvec2 right, Sums sums) {
+    barrier();
+    emulated_left[THREAD] = left;
+    emulated_right[THREAD] = right;
+    barrier();
+    for (uint seat = 0; seat < 4; seat++) {
+        uvec4 rows = emulated_left[THREAD - SEAT + seat];
+        for (uint i = 0; i < 4; i++) {
+            uvec2 column = emulated_right[THREAD - LANE + 4 * (2 * SEAT + i % 2) + seat];
+            sums[i] += dot(unpackHalf2x16(rows[i / 2]), unpackHalf2x16(column.x));
+            sums[i] += dot(unpackHalf2x16(rows[i / 2 + 2]), unpackHalf2x16(column.y));
+        }
+    }
+    return sums;
+}
+
+uint warp_or(uint bits) {
+    barrier();
+    emulated_right[THREAD].x = bits;
+    barrier();
+    for (uint lane = 0; lane < WARP_SIZE; lane++) bits |= emulated_right[THREAD - LANE + lane].x;
+    return bits;
+}
+
+bool warp_agrees(bool condition) { return false; }
+
+#endif
+
+#define SUMS_VALUES(sums) vec4(sums[0], sums[1], sums[2], sums[3])
+
+uint to_halves(vec2 values) { return packFloat2x16(f16vec2(values)); }
+
+// The first halves of two words, and their second halves.
+uvec2 transpose_halves(uint a, uint b) { return uvec2(a & 0xffffu | b << 16, a >> 16 | b & 0xffff0000u); }

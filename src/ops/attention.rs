@@ -1,0 +1,157 @@
+//! FLASH_ATTN_EXT. `shaders/attention/attention.glsl` is the other side of this file.
+
+use super::{Declined, Emitter, alibi, ensure, get_rows, has_f32x4_rows, sources, staged};
+use crate::graph::{DType, Node, Real, Region, Tensor};
+use crate::kernel::{Arguments, Cost, Kernel, Matrices, Shader, Target};
+
+const MAX_HEAD_SIZE: u64 = 1024;
+const JOIN_THREADS: u32 = 32;
+const LIVE_CELLS_THREADS: u32 = 256;
+
+const STREAMING_WARPS: u32 = 8;
+const STREAMING_PART_CELLS: u64 = 256;
+const STREAMING_PER_CORE: u64 = 1;
+const STAGED_WARPS: u32 = 8;
+const STAGED_BLOCKS: u64 = 2;
+const STAGED_PER_CORE: u64 = 1;
+/// Up to this many rows, re-reading the cells for every 16 costs less than sharing them.
+const MOST_STREAMING_ROWS: u64 = 64;
+
+/// A kernel, and how it divides the work.
+struct Shape {
+    kernel: Kernel,
+    tile_rows: u64,
+    slices: u64,
+    /// Fewer cells are not worth a part of their own.
+    part_cells: u64,
+    /// How many workgroups it takes to keep a core busy.
+    per_core: u64,
+}
+
+pub fn emit(node: &Node, [scale, max_bias, softcap]: [Real; 3], out: &mut Emitter) -> Result<(), Declined> {
+    let [queries, keys, values] = sources(node)?;
+    let (mask, sinks) = (node.source(3), node.source(4));
+    check_shapes(node, [queries, keys, values], mask, sinks)?;
+    let queries = &if has_f32x4_rows(queries) { *queries } else { staged(queries, DType::F32, out)? };
+    let (keys, values) = (&readable(keys, out)?, &readable(values, out)?);
+
+    let ([key_size, tokens, heads, batches], [value_size, cells, cache_heads, _]) = (queries.shape, values.shape);
+    let rows = tokens * (heads / cache_heads);
+    let on_matrices = out.target.has_fragments() && keys.dtype == DType::F16 && values.dtype == DType::F16;
+    let shape =
+        if on_matrices { fragments(rows, keys, values, out.target) } else { plain(rows, keys, values, out.target) };
+    let jobs = rows.div_ceil(shape.tile_rows) * shape.slices * cache_heads * batches;
+    let parts = (u64::from(out.target.cores) * shape.per_core / jobs).clamp(1, cells.div_ceil(shape.part_cells));
+
+    let live_cells =
+        mask.filter(|mask| mask.shape[2] == 1).map(|mask| live_cells(mask, cells, tokens, out)).transpose()?;
+    let partial_sums = (parts > 1).then(|| out.temporaries.reserve(node.dst.rows() * parts * (4 * value_size + 16)));
+    let arguments = Arguments::new()
+        .input(queries)
+        .input(keys)
+        .input(values)
+        .input(mask)
+        .reads(sinks.map(Tensor::region))
+        .reads(live_cells)
+        .writes(partial_sums)
+        .writes(node.dst.region())
+        .uint(parts)
+        .float(scale.get())
+        .float(softcap.get());
+    let arguments = alibi::arguments(arguments, heads, max_bias.get());
+
+    let flops = (2 * (key_size + value_size) * cells).saturating_mul(node.dst.rows());
+    let cost = Cost { bytes: 2 * (keys.elements() + values.elements()), flops };
+    out.dispatch_costing(cost, shape.kernel, jobs * parts, arguments.clone())?;
+    if let Some(partial_sums) = partial_sums {
+        let kernel = Kernel::new(Shader::JoinParts, JOIN_THREADS).with(key_size as u32).with(value_size as u32);
+        let groups = (node.dst.elements() / 4).div_ceil(JOIN_THREADS.into());
+        out.dispatch_costing(Cost { bytes: partial_sums.bytes, flops: 0 }, kernel, groups, arguments)?;
+    }
+    Ok(())
+}
+
+fn check_shapes(
+    node: &Node,
+    [queries, keys, values]: [&Tensor; 3],
+    mask: Option<&Tensor>,
+    sinks: Option<&Tensor>,
+) -> Result<(), Declined> {
+    let ([key_size, tokens, heads, batches], [value_size, cells, cache_heads, cache_batches]) =
+        (queries.shape, values.shape);
+    ensure(
+        node.dst.dtype == DType::F32 && node.dst.is_contiguous() && has_f32x4_rows(&node.dst),
+        "its result is not dense F32",
+    )?;
+    let sizes_fit =
+        [key_size, value_size].iter().all(|size| size.is_multiple_of(8) && (8..=MAX_HEAD_SIZE).contains(size));
+    ensure(sizes_fit, "a head's size is not a multiple of 8 up to 1024")?;
+    let repeats = values.elements() > 0 && heads.is_multiple_of(cache_heads) && batches.is_multiple_of(cache_batches);
+    let matching = keys.shape == [key_size, cells, cache_heads, cache_batches]
+        && node.dst.shape == [value_size, heads, tokens, batches];
+    ensure(repeats && matching && cells.max(node.dst.rows()) < 1 << 31, "its shapes do not match")?;
+    let covers = |mask: &Tensor| mask.elements() > 0 && mask.shape[0] >= cells && mask.shape[1] >= tokens;
+    let usable = |mask: &Tensor| mask.dtype == DType::F16 && mask.has_dense_rows() && covers(mask);
+    ensure(mask.is_none_or(usable), "its mask is not F16 with a value for each cell and token")?;
+    let usable = |sinks: &Tensor| sinks.dtype == DType::F32 && sinks.is_contiguous() && sinks.elements() == heads;
+    ensure(sinks.is_none_or(usable), "its sinks are not F32 with a value for each head")
+}
+
+/// Keys or values as floats in aligned rows.
+fn readable(cache: &Tensor, out: &mut Emitter) -> Result<Tensor, Declined> {
+    if cache.dtype.is_quantised() {
+        let decoded = out.temporary(DType::F16, cache.shape);
+        get_rows::decode(cache, &decoded, out)?;
+        return Ok(decoded);
+    }
+    ensure(cache.dtype.is_float(), "its cache holds integers")?;
+    if cache.has_dense_rows() && cache.has_rows_aligned_to(16) { Ok(*cache) } else { staged(cache, cache.dtype, out) }
+}
+
+fn live_cells(mask: &Tensor, cells: u64, tokens: u64, out: &mut Emitter) -> Result<Region, Declined> {
+    let used = Tensor { shape: [cells, tokens, 1, mask.shape[3]], ..*mask };
+    let kernel = Kernel::new(Shader::LiveCells, LIVE_CELLS_THREADS.min(out.target.max_threads));
+    out.derive(kernel, used.rows(), Arguments::new().input(&used), used.rows() * 16)
+}
+
+fn kernel(shader: Shader, threads: u32, keys: &Tensor, values: &Tensor) -> Kernel {
+    Kernel::new(shader, threads).with(keys.shape[0] as u32).with(values.shape[0] as u32)
+}
+
+fn plain(rows: u64, keys: &Tensor, values: &Tensor, target: &Target) -> Shape {
+    // The sums must fit an invocation's registers, and the queries shared memory.
+    let own_values = values.shape[0].div_ceil(target.subgroup_size.into());
+    let most = (64 / own_values).min(u64::from(target.shared_bytes) / (8 * keys.shape[0])).clamp(1, 8);
+    let tile_rows = rows.min(most);
+    let kernel = kernel(Shader::PlainAttention, target.subgroup_size, keys, values);
+    let kernel = kernel.with(tile_rows as u32).with(keys.dtype as u32).with(values.dtype as u32);
+    Shape { kernel, tile_rows, slices: 1, part_cells: 32, per_core: 16 }
+}
+
+fn fragments(rows: u64, keys: &Tensor, values: &Tensor, target: &Target) -> Shape {
+    let emulated = target.matrices == Matrices::EmulatedFragments;
+    let (key_patches, all_value_patches) = (keys.shape[0].div_ceil(32), values.shape[0].div_ceil(32));
+    let slices = all_value_patches.div_ceil(4);
+    let value_patches = all_value_patches.div_ceil(slices);
+    // A patch takes 1 KiB, and two steps are staged at a time.
+    let staged_blocks = (u64::from(target.shared_bytes)
+        / (if emulated { 4096 } else { 2048 } * (key_patches + value_patches)))
+        .min(STAGED_BLOCKS);
+    let is_staged = rows > MOST_STREAMING_ROWS && staged_blocks > 0;
+
+    let warps = if emulated {
+        2
+    } else if is_staged {
+        STAGED_WARPS
+    } else {
+        STREAMING_WARPS
+    };
+    let kernel = kernel(Shader::FragmentAttention { emulated }, 32 * warps, keys, values);
+    let kernel =
+        kernel.with(is_staged).with(if is_staged { staged_blocks as u32 } else { 1 }).with(value_patches as u32);
+    if is_staged {
+        Shape { kernel, tile_rows: (16 * warps).into(), slices, part_cells: 256, per_core: STAGED_PER_CORE }
+    } else {
+        Shape { kernel, tile_rows: 16, slices, part_cells: STREAMING_PART_CELLS, per_core: STREAMING_PER_CORE }
+    }
+}

@@ -1,0 +1,83 @@
+//! Norms and RoPE, with what may be fused behind them.
+
+use super::rope::Rotation;
+use super::{Declined, Emitter, ensure, sources};
+use crate::graph::{DType, Node, Norm, Op, Real, Tensor};
+use crate::kernel::{Arguments, Cost, Kernel, Shader};
+
+/// Short rows share a workgroup of this size.
+const SHARED_THREADS: u32 = 128;
+/// The pieces that an invocation of `transform_rows.comp` keeps in registers.
+const KEPT_PIECES: u64 = 4;
+
+/// Each row of `source` goes through those of these steps that are present, in the order of the fields.
+#[derive(Clone, Debug)]
+pub struct RowTransform {
+    pub source: Tensor,
+    pub norm: Option<(Norm, Real)>,
+    /// F32, with whole rows that repeat to the source's shape. So are `addends`.
+    pub factors: Option<Tensor>,
+    pub addends: Option<Tensor>,
+    pub rotation: Option<Rotation>,
+    /// Which of `dst`'s matrices each of the source's goes to.
+    pub dst_numbers: Option<Tensor>,
+    pub dst: Tensor,
+}
+
+impl RowTransform {
+    pub fn new(source: Tensor, dst: Tensor) -> Self {
+        Self { source, norm: None, factors: None, addends: None, rotation: None, dst_numbers: None, dst }
+    }
+
+    /// For a norm or a ROPE node.
+    pub fn of(node: &Node) -> Result<Self, Declined> {
+        let [source] = sources(node)?;
+        ensure(source.dtype.is_float() && node.dst.dtype.is_float(), "its values are not floats")?;
+        ensure(source.shape == node.dst.shape, "its shapes do not match")?;
+        let plain = Self::new(*source, node.dst);
+        match node.op {
+            Op::Norm { kind, epsilon } => Ok(Self { norm: Some((kind, epsilon)), ..plain }),
+            Op::Rope(rope) => Ok(Self { rotation: Some(Rotation::of(node, rope)?), ..plain }),
+            _ => Err(Declined("it is neither a norm nor RoPE")),
+        }
+    }
+
+    pub fn inputs(&self) -> impl Iterator<Item = &Tensor> {
+        let optional = [&self.factors, &self.addends, &self.dst_numbers].into_iter().flatten();
+        optional.chain([&self.source]).chain(self.rotation.iter().flat_map(Rotation::inputs))
+    }
+
+    pub fn emit(&self, out: &mut Emitter) -> Result<(), Declined> {
+        let operands = [Some(&self.source), Some(&self.dst), self.factors.as_ref(), self.addends.as_ref()];
+        let wide = self.rotation.is_none() && operands.into_iter().flatten().all(super::has_f32x4_rows);
+        let pieces = self.source.shape[0].div_ceil(if wide { 4 } else { 2 });
+        let subgroup = u64::from(out.target.subgroup_size);
+        let team = match pieces.div_ceil(KEPT_PIECES).next_power_of_two() {
+            needed if needed <= subgroup => pieces.next_power_of_two().min(subgroup),
+            needed => needed.min(out.target.max_threads.min(512).into()),
+        } as u32;
+        let threads = if team > out.target.subgroup_size { team } else { SHARED_THREADS };
+
+        let kernel = Kernel::new(Shader::TransformRows, threads)
+            .with(self.norm.map_or(0, |(kind, _)| kind as u32 + 1))
+            .with(Rotation::pairing(self.rotation.as_ref()) as u32)
+            .with(self.source.dtype as u32)
+            .with(self.dst.dtype as u32)
+            .with(team)
+            .with(wide);
+        let table = self.rotation.map(|rotation| rotation.table(out)).transpose()?;
+        let arguments = Arguments::new()
+            .input(&self.source)
+            .input(&self.factors)
+            .input(&self.addends)
+            .output(&self.dst)
+            .reads(self.dst_numbers.map(|numbers| numbers.region()))
+            .reads(table)
+            .uint(self.dst_numbers.map_or(0, |numbers| numbers.strides[0]))
+            .uint(self.rotation.map_or(0, |rotation| rotation.turning_pairs()))
+            .uint(self.rotation.map_or(0, |rotation| rotation.rope.offset))
+            .float(self.norm.map_or(0.0, |(_, epsilon)| epsilon.get()));
+        let cost = Cost { bytes: 2 * DType::F32.bytes_for(self.source.elements()), flops: 0 };
+        out.dispatch_costing(cost, kernel, self.source.rows().div_ceil((threads / team).into()), arguments)
+    }
+}

@@ -1,0 +1,106 @@
+//! Which node made the value that each source reads, worked out from addresses alone.
+
+use super::intervals::Intervals;
+use crate::graph::{Graph, Node, Op, Region};
+use crate::ops::Temporaries;
+
+/// Larger values stay where the host put them: moving them would cost memory, and their kernels are long anyway.
+const MOST_MOVED_BYTES: u64 = 4 << 20;
+
+pub struct Flow {
+    /// For each node's sources, the node whose result holds all of it.
+    producers: Vec<Vec<Option<usize>>>,
+    /// For each node, those that read its result, once for each such source.
+    readers: Vec<Vec<usize>>,
+    /// Whether a node's result is read by its `readers` alone.
+    private: Vec<bool>,
+    moved: Vec<bool>,
+}
+
+/// Whether the node gives a value to every byte of its result's region, and changes nothing else.
+fn writes_exactly_its_result(node: &Node) -> bool {
+    node.dst.is_contiguous() && node.op != Op::SetRows && !node.op.writes_sources()
+}
+
+/// The memory that a node may change.
+pub fn written_by(node: &Node) -> impl Iterator<Item = Region> {
+    let sources = node.sources.iter().flatten().filter(|_| node.op.writes_sources());
+    sources.chain([&node.dst]).map(|tensor| tensor.region())
+}
+
+impl Flow {
+    pub fn of(graph: &Graph) -> Self {
+        let count = graph.nodes.len();
+        let mut flow = Self {
+            producers: Vec::with_capacity(count),
+            readers: vec![Vec::new(); count],
+            private: graph.nodes.iter().map(|node| !node.observable && writes_exactly_its_result(node)).collect(),
+            moved: vec![false; count],
+        };
+        let mut writers = Intervals::<Option<usize>>::default();
+        for (index, node) in graph.nodes.iter().enumerate() {
+            let mut producers = Vec::with_capacity(node.sources.len());
+            for source in &node.sources {
+                let region = source.map(|source| source.region()).unwrap_or_default();
+                let last = writers.over(region).next().flatten();
+                let producer = last.filter(|_| writers.over(region).all(|writer| writer == last));
+                match producer {
+                    Some(producer) => flow.readers[producer].push(index),
+                    None => flow.expose(writers.over(region)),
+                }
+                producers.push(producer);
+            }
+            flow.producers.push(producers);
+            for region in written_by(node) {
+                if !writes_exactly_its_result(node) {
+                    flow.expose(writers.over(region));
+                }
+                writers.update(region, |writer| *writer = Some(index));
+            }
+        }
+        flow
+    }
+
+    fn expose(&mut self, writers: impl Iterator<Item = Option<usize>>) {
+        writers.flatten().for_each(|writer| self.private[writer] = false);
+    }
+
+    /// Moves small private results into temporaries. ggml's allocator reuses memory at once, which would otherwise
+    /// put barriers between independent nodes and stand in the way of fusion.
+    pub fn move_private_results(&mut self, graph: &mut Graph, temporaries: &mut Temporaries) {
+        let mut shifts = vec![0_u64; graph.nodes.len()];
+        for (index, node) in graph.nodes.iter_mut().enumerate() {
+            for (source, producer) in node.sources.iter_mut().zip(&self.producers[index]) {
+                if let (Some(source), Some(producer)) = (source, producer) {
+                    source.address = source.address.wrapping_add(shifts[*producer]);
+                }
+            }
+            let region = node.dst.region();
+            if self.private[index] && region.bytes <= MOST_MOVED_BYTES && region.address.is_multiple_of(16) {
+                node.dst.address = temporaries.reserve(region.bytes).address;
+                shifts[index] = node.dst.address.wrapping_sub(region.address);
+                self.moved[index] = true;
+            }
+        }
+    }
+
+    /// The node that made all of a source.
+    pub fn producer(&self, node: usize, source: usize) -> Option<usize> {
+        self.producers[node].get(source).copied().flatten()
+    }
+
+    /// The nodes that read a result, in order, if nothing else may.
+    pub fn only_readers(&self, node: usize) -> Option<&[usize]> {
+        self.private[node].then(|| self.readers[node].as_slice())
+    }
+
+    /// The node that alone reads a result, once.
+    pub fn only_reader(&self, node: usize) -> Option<usize> {
+        <[usize; 1]>::try_from(self.only_readers(node)?).ok().map(|[reader]| reader)
+    }
+
+    /// Whether the result has memory of its own, so that it may be written early.
+    pub fn is_moved(&self, node: usize) -> bool {
+        self.moved[node]
+    }
+}

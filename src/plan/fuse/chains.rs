@@ -1,0 +1,151 @@
+//! What a step becomes when it takes in the node that reads its result. `source` says where the node reads it.
+
+use crate::graph::{Binary, DType, Glu, Node, Op, Tensor};
+use crate::ops::experts::Blend;
+use crate::ops::has_f32x4_rows;
+use crate::ops::product::Product;
+use crate::ops::rope::Rotation;
+use crate::ops::rows::RowTransform;
+
+/// Whether `view` is the F32 tensor `whole`, perhaps reshaped.
+pub fn is_all_of(view: &Tensor, whole: &Tensor) -> bool {
+    [view, whole].iter().all(|tensor| tensor.dtype == DType::F32 && tensor.is_contiguous())
+        && view.region() == whole.region()
+}
+
+fn is_float_output(tensor: &Tensor) -> bool {
+    let bytes = tensor.dtype.bytes_for(1);
+    tensor.dtype.is_float() && tensor.has_rows_aligned_to(bytes) && tensor.strides[0].is_multiple_of(bytes)
+}
+
+/// The other operand of a binary node that commutes, if it is F32 and the result has `shape`.
+fn other_operand(node: &Node, source: usize, shape: [u64; 4]) -> Option<Tensor> {
+    let other = *node.source(1 - source)?;
+    let same_shape = [node.source(0)?, node.source(source)?, &node.dst].iter().all(|tensor| tensor.shape == shape);
+    (same_shape && other.dtype == DType::F32 && other.elements() > 0 && is_float_output(&other)).then_some(other)
+}
+
+/// The row numbers of a SET_ROWS that writes `count` whole rows of `length` into one matrix.
+fn row_numbers(node: &Node, length: u64, count: u64) -> Option<Tensor> {
+    let numbers = *node.source(1)?;
+    let usable = matches!(numbers.dtype, DType::I32 | DType::I64) && numbers.shape == [count, 1, 1, 1];
+    let one_matrix = node.dst.shape == [length, node.dst.rows(), 1, 1] && node.dst.has_dense_rows();
+    let aligned = numbers.address.is_multiple_of(4) && numbers.strides[0].is_multiple_of(4);
+    (usable && aligned && one_matrix && node.source(0)?.shape == [length, count, 1, 1]).then_some(numbers)
+}
+
+/// `node`'s result in the shape of `like`.
+fn reshaped_result(node: &Node, like: &Tensor) -> Option<Tensor> {
+    let same = node.dst.is_contiguous() && node.dst.elements() == like.elements();
+    same.then(|| Tensor::contiguous(node.dst.dtype, like.shape, node.dst.address))
+}
+
+fn transposed(tensor: &Tensor) -> Tensor {
+    let mut swapped = *tensor;
+    swapped.shape.swap(0, 1);
+    swapped.strides.swap(0, 1);
+    swapped
+}
+
+pub fn extend_product(product: &Product, node: &Node, source: usize) -> Option<Product> {
+    let (value, mut next) = (node.source(source)?, product.clone());
+    let [rows, columns, ..] = product.dst.shape;
+    let flat = product.dst.shape == [rows, columns, 1, 1] && product.routing.is_none();
+    let linear = product.function.is_none() && product.rotation.is_none() && product.second_addend.is_none();
+    is_float_output(&node.dst).then_some(())?;
+    if node.op == Op::Copy
+        && is_all_of(&transposed(value), &product.dst)
+        && transposed(&node.dst).shape == product.dst.shape
+    {
+        return (value.shape == node.dst.shape).then(|| Product { dst: transposed(&node.dst), ..next });
+    }
+
+    is_all_of(value, &product.dst).then_some(())?;
+    next.dst = match (node.op, source) {
+        (Op::Binary(Binary::Add), _) => {
+            let addend = other_operand(node, source, product.dst.shape)?;
+            (0..4).all(|axis| [1, product.dst.shape[axis]].contains(&addend.shape[axis])).then_some(())?;
+            match product {
+                Product { addend: None, .. } if linear => next.addend = Some(addend),
+                Product { second_addend: None, up_weights: None, .. } => next.second_addend = Some(addend),
+                _ => return None,
+            }
+            node.dst
+        }
+        (Op::Unary(function), 0) if linear => {
+            next.function = Some(function);
+            reshaped_result(node, &product.dst)?
+        }
+        (Op::Rope(rope), 0) if linear && flat && rope.offset == 0 && value.shape[2..] == [columns, 1] => {
+            next.rotation = Some(Rotation::of(node, rope).ok()?);
+            reshaped_result(node, &product.dst)?
+        }
+        (Op::SetRows, 0) if flat => {
+            next.dst_numbers = Some(row_numbers(node, rows, columns)?);
+            node.dst
+        }
+        (Op::Copy, 0) => reshaped_result(node, &product.dst)?,
+        _ => return None,
+    };
+    Some(next)
+}
+
+pub fn gated(gate: &Product, up: &Product, node: &Node) -> Option<Product> {
+    let Op::Glu { kind: Glu::Activated(function), swapped: false } = node.op else { return None };
+    let plain = |product: &Product, value: &Tensor| {
+        matches!(product, Product { function: None, rotation: None, second_addend: None, .. })
+            && is_all_of(value, &product.dst)
+    };
+    let twins = Tensor { address: gate.weights.address, ..up.weights } == gate.weights
+        && (gate.activations, gate.routing, gate.exact) == (up.activations, up.routing, up.exact);
+    (twins && plain(gate, node.source(0)?) && plain(up, node.source(1)?) && is_float_output(&node.dst)).then_some(())?;
+    let dst = reshaped_result(node, &gate.dst)?;
+    Some(Product {
+        function: Some(function),
+        up_weights: Some(up.weights),
+        second_addend: up.addend,
+        dst,
+        ..gate.clone()
+    })
+}
+
+pub fn extend_rows(rows: &RowTransform, node: &Node, source: usize) -> Option<RowTransform> {
+    let (value, mut next) = (node.source(source)?, rows.clone());
+    let shape = rows.dst.shape;
+    (is_all_of(value, &rows.dst) && is_float_output(&node.dst)).then_some(())?;
+    let repeating_rows = || {
+        let repeats = |other: &Tensor| {
+            other.shape[0] == shape[0] && (1..4).all(|axis| shape[axis].is_multiple_of(other.shape[axis]))
+        };
+        other_operand(node, source, shape).filter(repeats)
+    };
+    next.dst = node.dst;
+    match (node.op, source, rows) {
+        (Op::Binary(Binary::Mul), _, RowTransform { factors: None, addends: None, rotation: None, .. }) => {
+            next.factors = Some(repeating_rows()?);
+        }
+        (Op::Binary(Binary::Add), _, RowTransform { addends: None, rotation: None, .. }) => {
+            next.addends = Some(repeating_rows()?)
+        }
+        (Op::Rope(rope), 0, RowTransform { rotation: None, .. }) if value.shape == shape && node.dst.shape == shape => {
+            next.rotation = Some(Rotation::of(node, rope).ok()?);
+        }
+        (Op::SetRows, 0, _) if shape[3] == 1 => {
+            next.dst_numbers = Some(row_numbers(node, shape[0] * shape[1], shape[2])?);
+            let [element, row, ..] = node.dst.strides;
+            next.dst.shape = [shape[0], shape[1], node.dst.shape[1], 1];
+            next.dst.strides = [element, element * shape[0], row, 0];
+        }
+        (Op::Copy, 0, _) => next.dst = reshaped_result(node, &rows.dst)?,
+        _ => return None,
+    }
+    Some(next)
+}
+
+pub fn extend_blend(blend: &Blend, node: &Node, source: usize) -> Option<Blend> {
+    (node.op == Op::Binary(Binary::Add) && blend.addend.is_none() && is_all_of(node.source(source)?, &blend.dst))
+        .then_some(())?;
+    let addend = other_operand(node, source, blend.dst.shape)?;
+    let usable = addend.shape == blend.dst.shape && has_f32x4_rows(&addend) && has_f32x4_rows(&node.dst);
+    usable.then(|| Blend { addend: Some(addend), dst: node.dst, ..blend.clone() })
+}
