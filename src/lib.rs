@@ -4,6 +4,8 @@
 
 pub mod host;
 
+pub mod engine;
+
 pub mod plan;
 
 pub mod ops;
@@ -11,3 +13,10 @@ pub mod ops;
 pub mod kernel;
 
 pub mod graph;
+
+#[allow(unsafe_code)]
+pub mod vulkan;
+
+pub mod settings;
+
+pub mod error;

@@ -1,0 +1,87 @@
+//! The pipelines of an engine, compiled when first needed.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::error::{Error, Result};
+use crate::kernel::{HEADER_BYTES, Kernel, MAX_PUSH_BYTES, Passing};
+use crate::vulkan::{Device, Pipeline, PipelineLayout, PipelineSource};
+
+/// Drivers' compilers recurse deeply, and expect a stack like the main thread's.
+const COMPILER_STACK_BYTES: usize = 16 << 20;
+
+pub struct Pipelines {
+    compiled: FxHashMap<Kernel, Pipeline>,
+    pub layout: PipelineLayout,
+    pub passing: Passing,
+    subgroup_size: u32,
+}
+
+impl Pipelines {
+    pub fn new(device: &Arc<Device>) -> Result<Self> {
+        let capabilities = &device.adapter.capabilities;
+        let (passing, push_bytes) = match capabilities.push_bytes as usize {
+            MAX_PUSH_BYTES.. => (Passing::Pushed, MAX_PUSH_BYTES),
+            _ => (Passing::Indirect, HEADER_BYTES + size_of::<u64>()),
+        };
+        let layout = PipelineLayout::new(device, push_bytes as u32)?;
+        Ok(Self { compiled: FxHashMap::default(), layout, passing, subgroup_size: capabilities.subgroup_size })
+    }
+
+    pub fn count(&self) -> usize {
+        self.compiled.len()
+    }
+
+    /// No command buffer that uses any of them may run again.
+    pub fn clear(&mut self) {
+        self.compiled.clear();
+    }
+
+    /// Of a kernel that has been prepared.
+    pub fn get(&self, kernel: &Kernel) -> &Pipeline {
+        &self.compiled[kernel]
+    }
+
+    /// Compiles those that are missing, on all cores.
+    pub fn prepare<'a>(&mut self, kernels: impl Iterator<Item = &'a Kernel>) -> Result<()> {
+        let missing: FxHashSet<_> = kernels.filter(|kernel| !self.compiled.contains_key(kernel)).collect();
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let missing = Vec::from_iter(missing);
+        let next = AtomicUsize::new(0);
+        let work = || -> Vec<_> {
+            let claimed = std::iter::from_fn(|| missing.get(next.fetch_add(1, Ordering::Relaxed)));
+            claimed.map(|&kernel| (kernel, self.compile(kernel))).collect()
+        };
+        let threads = thread::available_parallelism().map_or(1, usize::from).min(missing.len());
+        let results = thread::scope(|scope| {
+            // If no thread can be started, this one does it all.
+            let start = |_| thread::Builder::new().stack_size(COMPILER_STACK_BYTES).spawn_scoped(scope, work).ok();
+            let others: Vec<_> = (1..threads).filter_map(start).collect();
+            let mut results = work();
+            for other in others {
+                results.extend(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            }
+            results
+        });
+
+        let mut outcome = Ok(());
+        for (kernel, result) in results {
+            outcome = outcome.and(result.map(|pipeline| _ = self.compiled.insert(kernel.clone(), pipeline)));
+        }
+        outcome
+    }
+
+    fn compile(&self, kernel: &Kernel) -> Result<Pipeline> {
+        let spirv = kernel.shader.spirv(self.passing);
+        let spirv = spirv.ok_or_else(|| Error::Invalid(format!("there is no shader {:?}", kernel.shader)))?;
+        let constants = [&[kernel.threads, self.subgroup_size], kernel.constants.as_slice()].concat();
+        let source =
+            PipelineSource { name: kernel.shader.name(), spirv, threads: kernel.threads, constants: &constants };
+        Pipeline::new(&self.layout, &source)
+    }
+}

@@ -1,0 +1,160 @@
+//! Turns stages of dispatches into command buffers that can be submitted again and again.
+
+use std::sync::Arc;
+
+use arrayvec::ArrayVec;
+
+use super::pace::{self, Launch, Limits, Speed};
+use super::pipelines::Pipelines;
+use super::profile::{Profiler, Stopwatch};
+use super::stream::Stream;
+use crate::error::Result;
+use crate::kernel::{Cost, Dispatch, MAX_PUSH_BYTES, Passing};
+use crate::vulkan::{Barrier, Buffer, Commands, Device, Purpose, Recorder, Ticket};
+
+/// Give it back to [`Studio::discard`]: unlike its command buffers, its arguments must not be dropped while in use.
+pub struct Recording {
+    submissions: Vec<(Commands, Cost)>,
+    /// Where arguments are not pushed.
+    arguments: Option<Buffer>,
+    stopwatch: Option<Stopwatch>,
+    cost: Cost,
+    speed: Speed,
+}
+
+impl Recording {
+    /// Whether its submissions were sized for a speed that has proved far off.
+    pub fn is_outdated(&self, speed: Speed) -> bool {
+        speed.outdates(self.speed, self.cost)
+    }
+}
+
+/// Makes and plays recordings.
+pub struct Studio {
+    device: Arc<Device>,
+    pub pipelines: Pipelines,
+    profiler: Option<Profiler>,
+    /// Of a discarded recording, with its last use. Hosts that never repeat a graph would otherwise allocate for each.
+    spare_arguments: Option<(Buffer, Ticket)>,
+}
+
+impl Studio {
+    pub fn new(device: &Arc<Device>) -> Result<Self> {
+        let profiler = device.settings.profile.map(Profiler::new);
+        Ok(Self { device: device.clone(), pipelines: Pipelines::new(device)?, profiler, spare_arguments: None })
+    }
+
+    pub fn record(&mut self, stream: &mut Stream, stages: &[Vec<Dispatch>]) -> Result<Recording> {
+        self.pipelines.prepare(stages.iter().flatten().map(|dispatch| &dispatch.kernel))?;
+        let capabilities = &self.device.adapter.capabilities;
+        let limits = Limits {
+            speed: stream.progress().speed(),
+            min_groups: capabilities.cores,
+            max_groups: capabilities.max_groups,
+            max_launches: self.device.settings.max_dispatches_per_submit.map_or(usize::MAX, |most| most.get() as usize),
+        };
+        let divided = pace::divide(stages, &limits);
+        let arguments = self.store_arguments(stream, &divided)?;
+        let stopwatch = self.profiler.as_ref().map(|profiler| profiler.stopwatch(&self.device, &divided));
+        let mut take = Take {
+            pipelines: &self.pipelines,
+            next_arguments: arguments.as_ref().map(Buffer::address),
+            stopwatch: stopwatch.transpose()?.flatten(),
+        };
+
+        let mut submissions = Vec::with_capacity(divided.len());
+        for launches in &divided {
+            let cost = launches.iter().map(|launch| launch.cost).fold(Cost::default(), pace::sum);
+            submissions.push((stream.record(|recorder| take.submission(recorder, launches))?, cost));
+        }
+        let cost = submissions.iter().map(|(_, cost)| *cost).fold(Cost::default(), pace::sum);
+        Ok(Recording { submissions, arguments, stopwatch: take.stopwatch, cost, speed: limits.speed })
+    }
+
+    pub fn play(&mut self, stream: &mut Stream, recording: &mut Recording) -> Result<Ticket> {
+        let mut ticket = Ticket::default();
+        for (commands, cost) in &mut recording.submissions {
+            ticket = stream.submit(commands, *cost)?;
+        }
+        if let (Some(profiler), Some(stopwatch)) = (&mut self.profiler, &recording.stopwatch) {
+            stream.finish()?;
+            profiler.collect(stopwatch, &self.pipelines);
+        }
+        Ok(ticket)
+    }
+
+    pub fn discard(&mut self, stream: &mut Stream, recording: Recording) {
+        let last_use = recording.submissions.iter().map(|(commands, _)| commands.last_submission()).max();
+        let displaced =
+            recording.arguments.and_then(|new| self.spare_arguments.replace((new, last_use.unwrap_or_default())));
+        let in_use = displaced.as_ref().map_or(Ticket::default(), |(_, last_use)| *last_use);
+        // This also fails on a lost device, where the stopwatch may still be running.
+        if stream.progress().wait(in_use).is_err() {
+            stream.drain();
+        }
+    }
+
+    fn store_arguments(&mut self, stream: &Stream, divided: &[Vec<Launch>]) -> Result<Option<Buffer>> {
+        if self.pipelines.passing == Passing::Pushed || divided.is_empty() {
+            return Ok(None);
+        }
+        let mut all = Vec::new();
+        for launch in divided.iter().flatten() {
+            let end = all.len() + stored_bytes(launch.dispatch);
+            all.extend_from_slice(launch.dispatch.arguments.bytes());
+            all.resize(end, 0);
+        }
+        let bytes = all.len() as u64;
+        let is_free = self.spare_arguments.as_ref().map_or(Ok(false), |spare| stream.progress().is_reached(spare.1))?;
+        let buffer = match self.spare_arguments.take_if(|(spare, _)| is_free && spare.bytes() >= bytes) {
+            Some((spare, _)) => spare,
+            None => Buffer::new(&self.device, bytes.next_power_of_two(), Purpose::Upload)?,
+        };
+        buffer.write(0, &all);
+        Ok(Some(buffer))
+    }
+}
+
+fn stored_bytes(dispatch: &Dispatch) -> usize {
+    dispatch.arguments.bytes().len().next_multiple_of(16)
+}
+
+/// A recording in the making.
+struct Take<'a> {
+    pipelines: &'a Pipelines,
+    next_arguments: Option<u64>,
+    stopwatch: Option<Stopwatch>,
+}
+
+impl Take<'_> {
+    fn submission(&mut self, recorder: &mut Recorder, launches: &[Launch]) {
+        let one_by_one = self.stopwatch.as_ref().is_some_and(Stopwatch::times_each_launch);
+        if let Some(stopwatch) = &mut self.stopwatch {
+            stopwatch.start(recorder);
+        }
+        for (index, together) in launches.chunk_by(|a, b| a.stage == b.stage && !one_by_one).enumerate() {
+            if index > 0 {
+                recorder.barrier(Barrier::BetweenDispatches);
+            }
+            together.iter().for_each(|launch| self.launch(recorder, launch));
+            if let Some(stopwatch) = &mut self.stopwatch {
+                stopwatch.lap(recorder, together);
+            }
+        }
+    }
+
+    fn launch(&mut self, recorder: &mut Recorder, launch: &Launch) {
+        let Launch { dispatch, groups, .. } = launch;
+        let mut pushed = ArrayVec::<u8, MAX_PUSH_BYTES>::new();
+        let mut push = |bytes: &[u8]| pushed.try_extend_from_slice(bytes).expect("arguments leave room for the header");
+        push(bytemuck::bytes_of(&[groups.start, dispatch.groups]));
+        match &mut self.next_arguments {
+            Some(address) => {
+                push(&address.to_ne_bytes());
+                *address += stored_bytes(dispatch) as u64;
+            }
+            None => push(dispatch.arguments.bytes()),
+        }
+        recorder.dispatch(&self.pipelines.layout, self.pipelines.get(&dispatch.kernel), &pushed, groups.len() as u32);
+    }
+}

@@ -1,0 +1,69 @@
+//! The loader, found at run time, and the instance.
+
+use std::sync::Arc;
+
+use ash::{khr, vk};
+
+use super::During;
+use crate::error::{Error, Result};
+
+pub const API_VERSION: u32 = vk::API_VERSION_1_2;
+
+const LOADER_NAMES: &[&str] = if cfg!(windows) {
+    &["vulkan-1.dll"]
+} else if cfg!(target_vendor = "apple") {
+    &["libvulkan.1.dylib", "libvulkan.dylib", "libMoltenVK.dylib"]
+} else {
+    &["libvulkan.so.1", "libvulkan.so"]
+};
+
+/// The system's loader. It is never unloaded, because some drivers' threads outlive the instance.
+pub fn load() -> Result<ash::Entry> {
+    // SAFETY: the Vulkan loader's initialisers ask nothing of the program that loads it.
+    let library = LOADER_NAMES.iter().find_map(|name| unsafe { libloading::Library::new(name) }.ok());
+    let library = library.ok_or_else(|| Error::NoVulkan(format!("{} was not found", LOADER_NAMES[0])))?;
+    // SAFETY: the specification gives this symbol this type.
+    let symbol = unsafe { library.get::<vk::PFN_vkGetInstanceProcAddr>(b"vkGetInstanceProcAddr\0") };
+    let get_instance_proc_addr = *symbol.map_err(|error| Error::NoVulkan(error.to_string()))?;
+    std::mem::forget(library);
+    // SAFETY: the function is the loader's own, and stays loaded.
+    Ok(unsafe { ash::Entry::from_static_fn(ash::StaticFn { get_instance_proc_addr }) })
+}
+
+pub struct Instance {
+    pub entry: ash::Entry,
+    pub raw: ash::Instance,
+}
+
+impl Instance {
+    pub fn new(entry: ash::Entry) -> Result<Arc<Self>> {
+        // SAFETY: the query has no preconditions.
+        let version = unsafe { entry.try_enumerate_instance_version() }.during("vkEnumerateInstanceVersion")?;
+        if version.is_none_or(|version| version < API_VERSION) {
+            return Err(Error::NoVulkan("the loader is older than Vulkan 1.2".into()));
+        }
+        // SAFETY: the query has no preconditions.
+        let offered = unsafe { entry.enumerate_instance_extension_properties(None) }.unwrap_or_default();
+
+        let application = vk::ApplicationInfo::default().engine_name(c"ggml-vk").api_version(API_VERSION);
+        let mut info = vk::InstanceCreateInfo::default().application_info(&application);
+        // Without this the loader hides MoltenVK.
+        let portability = [khr::portability_enumeration::NAME.as_ptr()];
+        if offered.iter().any(|offer| offer.extension_name_as_c_str() == Ok(khr::portability_enumeration::NAME)) {
+            info = info.enabled_extension_names(&portability).flags(vk::InstanceCreateFlags::ENUMERATE_PORTABILITY_KHR);
+        }
+        // SAFETY: `info` names only what the loader offers.
+        match unsafe { entry.create_instance(&info, None) } {
+            Ok(raw) => Ok(Arc::new(Self { entry, raw })),
+            Err(vk::Result::ERROR_INCOMPATIBLE_DRIVER) => Err(Error::NoVulkan("no driver is installed".into())),
+            Err(result) => Err(result).during("vkCreateInstance"),
+        }
+    }
+}
+
+impl Drop for Instance {
+    fn drop(&mut self) {
+        // SAFETY: every device holds its instance, so none is left.
+        unsafe { self.raw.destroy_instance(None) }
+    }
+}
