@@ -121,6 +121,10 @@ fn build(source: &Source, variant: &Variant, out: &Path) -> Result<String, Strin
 
 fn main() {
     println!("cargo::rerun-if-changed={}", glsl::ROOT);
+    if env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "linux") {
+        // Hosts unload a plug-in while they still hold its tables, and between scoring and starting it.
+        println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
+    }
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     let mut paths = Vec::new();
     find_shaders(Path::new(glsl::ROOT), &mut paths);

@@ -2,6 +2,13 @@
 
 #![deny(unsafe_code)]
 
+mod api;
+
+/// cbindgen:ignore
+mod plugin;
+
+mod boundary;
+
 pub mod host;
 
 pub mod engine;

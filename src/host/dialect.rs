@@ -1,6 +1,7 @@
 //! One host's way of laying out tensors and numbering ops and types.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::fmt;
 use std::ptr::NonNull;
 
 use once_cell::sync::OnceCell;
@@ -139,20 +140,21 @@ impl<'a> HostTensor<'a> {
         self.dialect.ops.name(self.field(|description| description.op_at))
     }
 
+    /// Whether it is neither computed nor a view.
+    pub fn is_leaf(self) -> bool {
+        self.op_name() == "NONE"
+    }
+
+    pub fn dtype(self) -> Option<DType> {
+        self.named_type()?.0
+    }
+
     pub(super) fn strides(self) -> [usize; 4] {
         self.field(|description| description.nb_at)
     }
 
     pub(super) fn flags(self) -> i32 {
         if self.dialect.description.flags_at == 0 { 0 } else { self.field(|description| description.flags_at) }
-    }
-
-    pub(super) fn dtype(self) -> Option<DType> {
-        self.named_type()?.0
-    }
-
-    pub(super) fn type_name(self) -> &'a str {
-        self.named_type().map_or("unknown", |(_, name)| name)
     }
 
     pub(super) fn op_params(self) -> &'a [i32] {
@@ -179,5 +181,11 @@ impl<'a> HostTensor<'a> {
     fn array<T>(self, offset: usize, count: usize) -> &'a [T] {
         // SAFETY: the description is true, and the methods above pair each of its offsets with that field's type.
         unsafe { std::slice::from_raw_parts(self.at.as_ptr().byte_add(offset).cast(), count) }
+    }
+}
+
+impl fmt::Display for HostTensor<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{:?}", self.named_type().map_or("unknown", |(_, name)| name), self.shape())
     }
 }

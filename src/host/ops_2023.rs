@@ -10,6 +10,16 @@ pub fn decode(name: &str, p: &mut Params) -> Result<(Op, usize), Declined> {
     Ok(match name {
         "SCALE" => scale(p),
         "ROPE" => (Op::Rope(rope(p)?), 1),
+        "DIAG_MASK_INF" => {
+            // Whether it is in place, which the addresses show.
+            p.ignore(&[1]);
+            ops::decode(name, p)?
+        }
+        "ALIBI" => {
+            // The number of past tokens, which the shape shows.
+            p.ignore(&[0]);
+            (Op::Alibi { heads: p.count(1), max_bias: p.real(2) }, 1)
+        }
         // Before NORM had a parameter.
         "NORM" if p.int(0) == 0 => (Op::Norm { kind: Norm::Layer, epsilon: Real::new(1e-5) }, 1),
         "DUP" | "ADD" | "SUB" | "MUL" | "DIV" | "SQR" | "SQRT" | "LOG" | "SUM" | "SUM_ROWS" | "MEAN" | "REPEAT"
@@ -25,7 +35,7 @@ pub fn decode(name: &str, p: &mut Params) -> Result<(Op, usize), Declined> {
 fn scale(p: &mut Params) -> (Op, usize) {
     let factor = p.node.sources().nth(1).flatten().filter(|factor| {
         let is_scalar = factor.dtype() == Some(DType::F32) && factor.shape() == [1; 4];
-        is_scalar && factor.op_name() == "NONE" && !factor.data().is_null()
+        is_scalar && factor.is_leaf() && !factor.data().is_null()
     });
     let Some(factor) = factor else { return (Op::Binary(Binary::Mul), 2) };
     p.drop_source(1);

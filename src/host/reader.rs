@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 use arrayvec::ArrayVec;
 
 use super::params::Params;
-use super::raw::{FLAG_COMPUTE, MAX_SOURCES};
+use super::raw::{FLAG_COMPUTE, FLAG_OUTPUT, MAX_SOURCES};
 use super::{Dialect, HostTensor, RawGraph, RawTensor, observable, ops, ops_2023};
 use crate::graph::{Graph, Layout, Node, Tensor};
 use crate::ops::Declined;
@@ -40,9 +40,8 @@ impl Unreadable {
             "GLU" => Params::new(node).glu_op_name(),
             name => name,
         };
-        let describe = |tensor: HostTensor| format!("{}{:?}", tensor.type_name(), tensor.shape());
-        let sources: Vec<String> = node.sources().flatten().map(describe).collect();
-        Self { node: format!("{op} of {} into {}", sources.join(", "), describe(node)), reason }
+        let sources: Vec<String> = node.sources().flatten().map(|source| source.to_string()).collect();
+        Self { node: format!("{op} of {} into {node}", sources.join(", ")), reason }
     }
 }
 
@@ -87,6 +86,11 @@ impl<'a> HostGraph<'a> {
             None => observable::hide_overwritten_results(&mut nodes),
         }
         Ok(Graph { nodes })
+    }
+
+    /// The results that the host is sure to want.
+    pub fn outputs(&self) -> impl Iterator<Item = HostTensor<'a>> {
+        self.nodes_to_run().filter(|node| node.flags() & FLAG_OUTPUT != 0).chain(self.nodes_to_run().last())
     }
 
     fn nodes_to_run(&self) -> impl Iterator<Item = HostTensor<'a>> {

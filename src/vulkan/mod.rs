@@ -23,6 +23,7 @@ pub use capabilities::{Capabilities, MatrixShape};
 pub use commands::{Barrier, Commands, Recorder};
 pub use device::Device;
 pub use heaps::Purpose;
+pub use instance::load;
 pub use pipeline::{Pipeline, PipelineLayout, PipelineSource};
 pub use queue::{Queue, Ticket, Timeline};
 pub use selection::{distinct, visible};
