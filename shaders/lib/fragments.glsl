@@ -23,7 +23,7 @@ const uint WARP_SIZE = 32, WARPS = THREADS / WARP_SIZE;
 Sums multiply_add(uvec4 left, uvec2 right, Sums sums) {
     coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseA> a;
     coopmat<float16_t, gl_ScopeSubgroup, 16, 8, gl_MatrixUseB> b;
-    [[unroll]] for (uint i = 0; i < 8; i++) a[i] = unpackFloat2x16(left[i / 2])[i % 2];
+    [[unroll]] for (uint i = 0; i < 8; i++) a[i] = unpackFloat2x16(left.xzyw[i / 2])[i % 2];
     [[unroll]] for (uint i = 0; i < 4; i++) b[i] = unpackFloat2x16(right[i / 2])[i % 2];
     return coopMatMulAdd(a, b, sums);
 }
