@@ -24,6 +24,8 @@ pub struct Settings {
     pub offload_min_batch: u32,
 
     pub matrices: bool,
+    /// Run the kernels for matrix units on plain arithmetic, to test them where there are none.
+    pub emulate_matrices: bool,
     pub integer_dot: bool,
     pub fusion: bool,
     pub graph_optimize: bool,
@@ -77,6 +79,7 @@ impl Settings {
                 .unwrap_or(32),
             // Matrix kernels are the only ones that compute in f16.
             matrices: !flag("GGML_VK_DISABLE_COOPMAT") && !flag("GGML_VK_DISABLE_F16"),
+            emulate_matrices: flag("GGML_VK_EMULATE_MATRICES"),
             integer_dot: !flag("GGML_VK_DISABLE_INTEGER_DOT_PRODUCT"),
             fusion: !flag("GGML_VK_DISABLE_FUSION"),
             graph_optimize: !flag("GGML_VK_DISABLE_GRAPH_OPTIMIZE"),

@@ -1,9 +1,11 @@
 //! Describes an open device to the code that chooses kernels.
 
-use super::Engine;
-use crate::error::Result;
+use super::{Engine, Placement};
+use crate::error::{Error, Result};
 use crate::graph::Region;
-use crate::kernel::{Matrices, Target};
+use crate::kernel::{Arguments, Kernel, Matrices, Shader, Target};
+use crate::ops::Emitter;
+use crate::plan::Plan;
 use crate::vulkan::{Device, MatrixShape};
 
 /// Without matrices: [`best_matrices`] needs a working engine.
@@ -22,7 +24,24 @@ pub fn describe(device: &Device, counters: Region) -> Target {
 }
 
 pub fn best_matrices(engine: &Engine) -> Result<Matrices> {
+    if engine.settings().emulate_matrices {
+        return Ok(Matrices::EmulatedFragments);
+    }
     let shapes = &engine.adapter().capabilities.matrix_shapes;
     let largest = shapes.iter().max_by_key(|shape| shape.m * shape.n * shape.k).filter(|_| engine.settings().matrices);
-    Ok(largest.map_or(Matrices::None, |&MatrixShape { m, n, k }| Matrices::Opaque { m, n, k }))
+    let Some(&MatrixShape { m, n, k }) = largest else { return Ok(Matrices::None) };
+    let candidate = engine.target().subgroup_size == 32 && shapes.contains(&MatrixShape { m: 16, n: 8, k: 16 });
+    Ok(if candidate && has_known_layout(engine)? { Matrices::Fragments } else { Matrices::Opaque { m, n, k } })
+}
+
+/// Whether a product laid out as `shaders/lib/fragments.glsl` assumes comes out right.
+fn has_known_layout(engine: &Engine) -> Result<bool> {
+    let verdict = engine.allocate(4, Placement::Host)?;
+    let mut emitter = Emitter::new(engine.target());
+    let probe = emitter.dispatch(Kernel::new(Shader::FragmentsProbe, 32), 1, Arguments::new().writes(verdict.region()));
+    probe.map_err(|reason| Error::Invalid(format!("cannot try the matrix units: {reason}")))?;
+    engine.run(Plan::schedule(emitter))?;
+    let mut word = [0; 4];
+    engine.read(verdict.address(), &mut word)?;
+    Ok(u32::from_ne_bytes(word) == 1)
 }
