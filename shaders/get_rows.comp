@@ -19,6 +19,7 @@ void store_four(Address at, vec4 values) {
 }
 
 void main() {
+    prepare_decoder();
     uint length = args.dst.shape.x, units = 4 * ceil_div(length, SPAN_VALUES);
     uvec4 item = unflatten(GLOBAL_THREAD, uvec4(units, args.dst.shape.yzw));
     if (item.w >= args.dst.shape.w) return;

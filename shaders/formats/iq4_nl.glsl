@@ -14,5 +14,5 @@ Unit fetch_unit(Row row, uint unit) {
 }
 
 Run decode_run(Unit raw, uint unit, uint run) {
-    return Run(iq4_codes(nibbles(raw.codes[run / 2], run % 2)), unpackHalf2x16(raw.scales)[run / 2], 0);
+    return Run(iq4_codes(raw.codes[run / 2], run % 2), unpackHalf2x16(raw.scales)[run / 2], 0);
 }

@@ -7,6 +7,9 @@
 //   struct Unit;                                    the raw words of a unit
 //   Unit fetch_unit(Row row, uint unit);            only loads, so that it can run well ahead of its use
 //   Run decode_run(Unit raw, uint unit, uint run);  `run` is a constant wherever speed matters
+//
+// One that keeps a table in shared memory defines HAS_TABLE and fills it in `void prepare_decoder()`, which every
+// kernel's whole workgroup calls before it decodes.
 #include "lib/runs.glsl"
 
 // Whether the weights are repacked (`Layout::Planar`).
@@ -80,9 +83,9 @@ uvec4 body_chunk(Row row, uint block, uint n) {
     return chunk;
 }
 
-// The address of byte `at` of a block's side, which lies wholly before the body or wholly after it.
+// The address of byte `at` of a block's side: what lies before the body, and then what lies after it.
 Address side_address(Row row, uint block, uint at) {
-    uint first = PLANAR || BODY_AT > 0 ? 0 : BODY_BYTES;
+    uint first = PLANAR || at < BODY_AT ? 0 : BODY_BYTES;
     return row.side + (clamped_block(row, block) * (PLANAR ? SIDE_BYTES : BLOCK_BYTES) + first + at);
 }
 
@@ -100,9 +103,20 @@ uint side_halves(Row row, uint unit) {
 
 uvec4 nibbles(uvec4 bytes, uint upper) { return bytes >> 4 * upper & 0x0f0f0f0fu; }
 
+uvec4 bit_pairs(uvec4 bytes, uint n) { return bytes >> 2 * n & 0x03030303u; }
+
+// Moves the 16 bits of `bits` from bit `first` to bit `place` of 16 bytes. The product copies bit n to byte n.
+uvec4 bit_to_each_byte(uint bits, uint first, uint place) {
+    return (uvec4(bits) >> uvec4(0, 4, 8, 12) + first & 0xfu) * (0x00204081u << place) & 0x01010101u << place;
+}
+
 #endif
 
 #include <decoder>
+
+#ifndef HAS_TABLE
+void prepare_decoder() {}
+#endif
 
 #if QUANTISED
 

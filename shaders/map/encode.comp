@@ -91,6 +91,16 @@ void encode_rounded(uint bits, float largest_multiple, int zero_code) {
     put_fields(0, bits);
 }
 
+void encode_q1_0() {
+    float magnitudes = 0;
+    [[unroll]] for (uint i = 0; i < VALUES; i++) {
+        magnitudes += abs(values[i]);
+        codes[i] = uint(values[i] >= 0);
+    }
+    put_half_word(half_bits(magnitudes / VALUES));
+    put_fields(0, 1);
+}
+
 // Picks the nearest levels at a first scale, then fits the scale to them, weighing each value by its square.
 void encode_iq4_nl() {
     const float LEVELS[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
@@ -119,6 +129,8 @@ void main() {
     }
     cursor = item.at[0];
     switch (DST_TYPE) {
+    case TYPE_Q1_0: encode_q1_0(); break;
+    case TYPE_Q2_0: encode_rounded(2, 1, 1); break;
     case TYPE_Q4_0: encode_centred(4); break;
     case TYPE_Q5_0: encode_centred(5); break;
     case TYPE_Q4_1: encode_with_offset(4); break;

@@ -143,6 +143,7 @@ struct ColumnFacts {
 shared ColumnFacts column_facts[TILE_COLUMNS];
 
 void main() {
+    prepare_decoder();
     // Tiles that read the same weights run side by side, and so find them in the cache.
     uint part = GROUP % args.parts, tile_number = GROUP / args.parts;
     uint row_tiles = ceil_div(pair_count(), TILE_PAIRS), column_tiles = GROUP_COUNT / args.parts / row_tiles;

@@ -25,6 +25,7 @@ vec4 load_four(Address column, uint first) {
 }
 
 void main() {
+    prepare_decoder();
     uint row_tiles = ceil_div(pair_count(), TILE_ROWS / 2), first_pair = GROUP % row_tiles * (TILE_ROWS / 2);
     Columns tile = nth_tile(GROUP / row_tiles, TILE_COLUMNS);
     if (tile.count == 0) return;

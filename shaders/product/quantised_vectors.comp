@@ -128,6 +128,7 @@ float own_column_factor() {
 }
 
 void main() {
+    prepare_decoder();
     Columns columns = nth_vectors(GROUP / args.parts, COLUMNS);
     // Loads return in order, so the columns, which are needed first, go ahead of the weights.
     const uint EARLY_ROUNDS = SLOTS > THREADS ? 2 : 1;

@@ -6,7 +6,8 @@ use crate::kernel::{Cost, Shader};
 use crate::ops::{Declined, Emitter, ensure, ensure_shapes, get_rows, sources};
 
 /// The types that `shaders/map/encode.comp` writes.
-const ENCODABLE: &[DType] = &[DType::Q4_0, DType::Q4_1, DType::Q5_0, DType::Q5_1, DType::Q8_0, DType::IQ4_NL];
+const ENCODABLE: &[DType] =
+    &[DType::Q1_0, DType::Q2_0, DType::Q4_0, DType::Q4_1, DType::Q5_0, DType::Q5_1, DType::Q8_0, DType::IQ4_NL];
 const ENCODE_THREADS: u32 = 64;
 const TILE_SIDE: u64 = 32;
 const TILE_THREADS: u32 = 128;

@@ -127,6 +127,11 @@ impl Product {
         vectors::width(self, target).is_some() || tiles::uses_fragments(self, target)
     }
 
+    /// The shared memory that the decoder leaves to a kernel.
+    fn shared_bytes(&self, target: &Target) -> u64 {
+        (target.shared_bytes - self.weights.dtype.storage().table_bytes).into()
+    }
+
     fn all_rows(&self) -> u64 {
         self.weights.shape[1] * if self.up_weights.is_some() { 2 } else { 1 }
     }

@@ -38,7 +38,7 @@ pub fn plain_tile_count(product: &Product) -> u64 {
 fn plain(product: &mut Product, out: &mut Emitter) -> Result<Launch, Declined> {
     product.isolate_activations(false, out)?;
     let fits = |&(rows, columns): &(u64, u64)| {
-        (rows + columns) * 17 * 16 <= out.target.shared_bytes.into()
+        (rows + columns) * 17 * 16 <= product.shared_bytes(out.target)
             && rows * columns / 16 <= out.target.max_threads.into()
     };
     let width = if product.columns_per_matrix() > PLAIN_TILE / 2 { PLAIN_TILE } else { PLAIN_TILE / 2 };

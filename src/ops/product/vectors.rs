@@ -22,7 +22,7 @@ pub fn width(product: &Product, target: &Target) -> Option<u64> {
     let quantised = product.weights.dtype.is_quantised();
     let mut most = MAX_WIDTH.min(target.subgroup_size.into());
     if quantised {
-        most = most.min(u64::from(target.shared_bytes) / shared_bytes_per_column(product));
+        most = most.min(product.shared_bytes(target) / shared_bytes_per_column(product));
     }
     if most == 0 || (quantised && product.exact) {
         return None;
