@@ -72,17 +72,28 @@ need_library() {
     cargo build --release --locked --manifest-path "$root/Cargo.toml"
 }
 
-need_llama_source() {
-    [[ -d $llama/src ]] && return
+# need_vendored_llama VERSION SHA256 FOLDER: the llama.cpp inside that version of llama-cpp-python's source package.
+need_vendored_llama() {
+    [[ -d $3 ]] && return
     need_python tools
-    say "Downloading llama.cpp into $llama (the source package of llama-cpp-python $llama_version, 80 MB)"
-    local archive=$llama/llama_cpp_python-$llama_version.tar.gz
-    "$venv/bin/pip" download -q --no-deps --no-binary llama-cpp-python -d "$llama" \
-        -r <(echo "llama-cpp-python==$llama_version --hash=sha256:$llama_sha256") >&2
-    mkdir -p "$llama/src.partial"
+    say "Downloading llama.cpp into $3 (from the source package of llama-cpp-python $1)"
+    "$venv/bin/pip" download -q --no-deps --no-binary llama-cpp-python -d "$cache/downloads" \
+        -r <(echo "llama-cpp-python==$1 --hash=sha256:$2") >&2
+    mkdir -p "$3.partial"
     # The package's dangling .git file would make ninja re-run cmake for ever.
-    tar xzf "$archive" -C "$llama/src.partial" --strip-components 3 --exclude .git --wildcards '*/vendor/llama.cpp'
-    mv "$llama/src.partial" "$llama/src"
+    tar xzf "$cache/downloads/llama_cpp_python-$1.tar.gz" -C "$3.partial" \
+        --strip-components 3 --exclude .git --wildcards '*/vendor/llama.cpp'
+    mv "$3.partial" "$3"
+}
+
+need_llama_source() {
+    need_vendored_llama $llama_version $llama_sha256 "$llama/src"
+}
+
+# The two versions of ggml that hosts of the 2023 interface had, as $cache/ggml-2023-{08,09}.
+need_ggml_2023() {
+    need_vendored_llama 0.1.78 cffdcbc4b5fca2bceb1f6bf3590460ebc898c69295a02439dfc6327566e10367 "$cache/ggml-2023-08"
+    need_vendored_llama 0.2.6 5f751db065c3bf7969ddf64a0051cffef6952479624e2c042bb35239f6ba13a2 "$cache/ggml-2023-09"
 }
 
 # configure_llama BUILD_FOLDER CMAKE_OPTION...

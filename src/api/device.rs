@@ -206,8 +206,9 @@ pub extern "C" fn ggml_vk_current_device() -> DeviceInfo {
 #[unsafe(no_mangle)]
 pub extern "C" fn ggml_vk_free_device() -> bool {
     let close = |state: &mut State| {
-        state.contexts.values_mut().for_each(|context| context.is_using_vulkan = false);
-        Ok(state.close())
+        let was_open = state.close();
+        state.contexts.values_mut().for_each(|context| context.is_using_vulkan &= !was_open);
+        Ok(was_open)
     };
     call("ggml_vk_free_device", close).unwrap_or(false)
 }

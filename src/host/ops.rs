@@ -22,6 +22,7 @@ pub fn decode(name: &str, p: &mut Params) -> Result<(Op, usize), Declined> {
             p.drop_source(1);
             (Op::Copy, 1)
         }
+        "DIAG_MASK_INF" => (Op::KeepBand { diagonals: [i32::MIN, p.int(0)], filling: Real::new(f32::NEG_INFINITY) }, 1),
         "GET_ROWS" => (Op::GetRows, 2),
         "SET_ROWS" => {
             p.drop_source(2);

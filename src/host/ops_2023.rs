@@ -10,6 +10,7 @@ pub fn decode(name: &str, p: &mut Params) -> Result<(Op, usize), Declined> {
     Ok(match name {
         "SCALE" => scale(p),
         "ROPE" => (Op::Rope(rope(p)?), 1),
+        "SOFT_MAX" => (Op::SoftMax { scale: Real::new(1.0), max_bias: Real::new(0.0) }, 1),
         "DIAG_MASK_INF" => {
             // Whether it is in place, which the addresses show.
             p.ignore(&[1]);
@@ -23,9 +24,7 @@ pub fn decode(name: &str, p: &mut Params) -> Result<(Op, usize), Declined> {
         // Before NORM had a parameter.
         "NORM" if p.int(0) == 0 => (Op::Norm { kind: Norm::Layer, epsilon: Real::new(1e-5) }, 1),
         "DUP" | "ADD" | "SUB" | "MUL" | "DIV" | "SQR" | "SQRT" | "LOG" | "SUM" | "SUM_ROWS" | "MEAN" | "REPEAT"
-        | "NORM" | "RMS_NORM" | "MUL_MAT" | "CPY" | "CONT" | "GET_ROWS" | "SOFT_MAX" | "CLAMP" | "UNARY" => {
-            ops::decode(name, p)?
-        }
+        | "NORM" | "RMS_NORM" | "MUL_MAT" | "CPY" | "CONT" | "GET_ROWS" | "CLAMP" | "UNARY" => ops::decode(name, p)?,
         // Many of the rest have since changed their parameters or the order of their sources.
         _ => return Err(ops::UNKNOWN_OP),
     })
