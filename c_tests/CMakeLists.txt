@@ -25,6 +25,7 @@ function(add_c_test name)
         target_compile_definitions(${test} PRIVATE EXPECTED_VERSION="${PROJECT_VERSION}" LIBRARY="${library}")
         target_include_directories(${test} PRIVATE ${include_dir})
         target_link_libraries(${test} PRIVATE ${arg_LIBRARIES})
+        target_link_options(${test} PRIVATE LINKER:--export-dynamic-symbol=dlclose)
         add_test(${test} ${test})
         set_tests_properties(${test} PROPERTIES ENVIRONMENT_MODIFICATION "${arg_ENVIRONMENT}")
     endforeach()
@@ -32,13 +33,37 @@ function(add_c_test name)
     set_property(TEST ${name}-asan APPEND PROPERTY ENVIRONMENT_MODIFICATION VK_INSTANCE_LAYERS=unset:)
     target_sources(${name}-asan PRIVATE keep_drivers.c)
     target_compile_options(${name}-asan PRIVATE -fsanitize=address -g)
-    target_link_options(${name}-asan PRIVATE -fsanitize=address LINKER:--export-dynamic-symbol=dlclose)
+    target_link_options(${name}-asan PRIVATE -fsanitize=address)
 endfunction()
 
 # The loader's search stops at the first file with its name.
 file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/empty-loader/libvulkan.so.1 "")
 file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/empty-loader/libvulkan.so "")
 
+# A stand-in for the loader, which fakes cards, counts objects and fails calls.
+find_file(REAL_VULKAN_LOADER libvulkan.so.1 PATHS ${CMAKE_C_IMPLICIT_LINK_DIRECTORIES} REQUIRED)
+set(fake_loader ${CMAKE_CURRENT_BINARY_DIR}/fake-loader)
+add_custom_target(fake-vulkan-cargo
+    COMMAND ${GGML_VK_CARGO} build --release --locked --example fake_vulkan --target-dir ${GGML_VK_CARGO_TARGET_DIR}
+    COMMAND ${CMAKE_COMMAND} -E copy_if_different
+        ${GGML_VK_CARGO_TARGET_DIR}/release/examples/libfake_vulkan.so ${fake_loader}/libvulkan.so.1
+    BYPRODUCTS ${fake_loader}/libvulkan.so.1
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} VERBATIM)
+# Two cargo commands in one folder would overwrite each other's library.
+add_dependencies(ggml-vk-cargo fake-vulkan-cargo)
+
+function(add_test_with_fake_cards name)
+    add_c_test(${name} SOURCES ${name}.c ${ARGN}
+        LIBRARIES ggml-today ggml-vk::ggml-vk -L${fake_loader} -l:libvulkan.so.1
+        ENVIRONMENT LD_LIBRARY_PATH=set:${fake_loader} REAL_VULKAN_LOADER=set:${REAL_VULKAN_LOADER}
+            GGML_VK_VISIBLE_DEVICES=unset: VK_INSTANCE_LAYERS=unset:)
+endfunction()
+
+add_test_with_fake_cards(devices)
+add_test_with_fake_cards(reopen keep_drivers.c)
+# Freed memory in a thread's cache would count as in use.
+set_property(TEST reopen PROPERTY ENVIRONMENT GLIBC_TUNABLES=glibc.malloc.tcache_count=0)
+add_test_with_fake_cards(failing_driver)
 add_c_test(errors SOURCES errors.c LIBRARIES ggml-today ggml-vk::ggml-vk)
 add_c_test(plugin SOURCES plugin.c LIBRARIES ggml-today ggml-vk::ggml-vk)
 add_c_test(unload SOURCES unload.c LIBRARIES ggml-today ${CMAKE_DL_LIBS})

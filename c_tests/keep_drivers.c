@@ -1,4 +1,4 @@
-// What a driver keeps in its globals would look leaked once it is unloaded, so under the sanitiser nothing is.
+// What a driver keeps in its globals is lost each time that it is unloaded, so in tests for leaks nothing is.
 
 int dlclose(void *library) {
     (void)library;

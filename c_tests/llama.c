@@ -4,7 +4,7 @@
 #include <string.h>
 
 const struct llama_shape LLAMA_TINY = {
-    .vocabulary = 320, .width = 256, .hidden = 768, .heads = 4, .kv_heads = 2, .layers = 3, .context = 64};
+    .vocabulary = 320, .width = 256, .hidden = 768, .heads = 4, .kv_heads = 2, .layers = 6, .context = 64};
 
 static const size_t MIB = 1 << 20;
 

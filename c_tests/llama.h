@@ -18,7 +18,7 @@ struct llama_shape {
 // The relative error that two right answers can differ by: both sides round activations to eight bits.
 static const double LLAMA_TOLERANCE = 5e-3;
 
-// Small, but with grouped queries and rows long enough for the fast kernels.
+// Small, but with grouped queries, rows long enough for the fast kernels, and enough layers to run in pieces.
 extern const struct llama_shape LLAMA_TINY;
 
 // The memory that a model runs in. Only ggml of 2023 has scratch areas.

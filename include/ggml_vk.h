@@ -140,7 +140,7 @@ bool ggml_vk_d2h_tensor(struct ggml_kompute_context *ctx, const struct ggml_tens
 // Runs a graph on the device's copies of its tensors, and waits for it. Nothing is copied either way. The graph is only
 // borrowed, and no other thread may change it meanwhile.
 //
-// If any node cannot run, none does. After a failure the last node, and any flagged as an output, download as NaN.
+// After a failure some nodes may have run. The last node, and any flagged as an output, then download as NaN.
 bool ggml_vk_graph_compute(struct ggml_kompute_context *ctx, const struct ggml_cgraph *graph);
 
 // Whether the Vulkan loader is installed. There may still be no device.

@@ -65,7 +65,11 @@ impl Bound<'_> {
         let graph = not_null("graph", NonNull::new(graph.cast_mut()))?;
         // SAFETY: the caller passes a graph of the context's host.
         let graph = unsafe { HostGraph::new(self.context.dialect()?, graph.as_ptr().cast::<c_void>()) };
-        let result = self.engine.compute(None, || Ok(graph.read(self)?)).and_then(|()| self.engine.synchronize());
+        let run = || {
+            graph.read_in_pieces(self)?.try_for_each(|piece| self.engine.compute(None, || Ok(piece)))?;
+            self.engine.synchronize()
+        };
+        let result = run();
         if result.is_err() {
             // The C++ interface of 2023 returns no status. If this fails too, so will the download.
             graph.outputs().filter_map(|output| self.whole(output).ok()).for_each(|span| _ = span.spoil(self.engine));
@@ -211,7 +215,7 @@ pub unsafe extern "C" fn ggml_vk_d2h_tensor(ctx: *mut ContextHandle, tensor: *co
 /// Runs a graph on the device's copies of its tensors, and waits for it. Nothing is copied either way. The graph is only
 /// borrowed, and no other thread may change it meanwhile.
 ///
-/// If any node cannot run, none does. After a failure the last node, and any flagged as an output, download as NaN.
+/// After a failure some nodes may have run. The last node, and any flagged as an output, then download as NaN.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_vk_graph_compute(ctx: *mut ContextHandle, graph: *const GgmlGraph) -> bool {
     // SAFETY: the caller passes null or a graph.

@@ -23,6 +23,11 @@ impl Node {
     pub fn source(&self, index: usize) -> Option<&Tensor> {
         self.sources.get(index)?.as_ref()
     }
+
+    /// Whether it gives a value to every byte of its result's region, and changes nothing else.
+    pub fn writes_exactly_its_result(&self) -> bool {
+        self.dst.is_contiguous() && self.op != Op::SetRows && !self.op.writes_sources()
+    }
 }
 
 /// Nodes in the order in which they must appear to run. Data flows between them through memory alone.

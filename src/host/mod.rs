@@ -9,6 +9,7 @@ mod observable;
 mod ops;
 mod ops_2023;
 mod params;
+mod pieces;
 mod raw;
 mod reader;
 

@@ -6,7 +6,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::raw::FLAG_OUTPUT;
 use super::{RawGraph, RawTensor};
-use crate::graph::{Node, Op};
+use crate::graph::Node;
 use crate::plan::Intervals;
 
 /// Compares the uses of each tensor within a graph with those that the host counted. Its counts span the whole model,
@@ -68,13 +68,23 @@ impl<'a> Uses<'a> {
 }
 
 /// For hosts that do not say what they will read: only a result that later nodes overwrite entirely is hidden.
-pub fn hide_overwritten_results(nodes: &mut [Node]) {
-    let mut written_later = Intervals::<bool>::default();
+///
+/// `following` run after `nodes` as another graph, so what they read must be written.
+pub fn hide_overwritten_results(nodes: &mut [Node], following: &[Node]) {
+    let mut unneeded = Intervals::<bool>::default();
+    for node in following.iter().rev() {
+        if node.writes_exactly_its_result() {
+            unneeded.update(node.dst.region(), |unneeded| *unneeded = true);
+        }
+        for source in node.sources.iter().flatten() {
+            unneeded.update(source.region(), |unneeded| *unneeded = false);
+        }
+    }
     for node in nodes.iter_mut().rev() {
         let region = node.dst.region();
-        node.observable = !written_later.over(region).all(|written| written);
-        if node.observable && node.op != Op::SetRows && node.dst.is_contiguous() {
-            written_later.update(region, |written| *written = true);
+        node.observable = !unneeded.over(region).all(|unneeded| unneeded);
+        if node.observable && node.writes_exactly_its_result() {
+            unneeded.update(region, |unneeded| *unneeded = true);
         }
     }
 }

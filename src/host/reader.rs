@@ -7,6 +7,7 @@ use std::ptr::NonNull;
 use arrayvec::ArrayVec;
 
 use super::params::Params;
+use super::pieces::Pieces;
 use super::raw::{FLAG_COMPUTE, FLAG_OUTPUT, MAX_SOURCES};
 use super::{Dialect, HostTensor, RawGraph, RawTensor, observable, ops, ops_2023};
 use crate::graph::{Graph, Layout, Node, Tensor};
@@ -71,21 +72,38 @@ impl<'a> HostGraph<'a> {
     }
 
     pub fn read(&self, memory: &impl Memory) -> Result<Graph, Unreadable> {
+        let nodes = if let Some(counts) = self.use_counts {
+            let mut uses = observable::Uses::new(counts, self.nodes.len());
+            // SAFETY: only measured hosts have use counts.
+            let mut nodes = self.read_nodes(memory, |tensor, node| uses.record(unsafe { &*tensor.as_raw() }, node))?;
+            uses.hide_internal_results(&mut nodes);
+            nodes
+        } else {
+            let mut nodes = self.read_nodes(memory, |_, _| {})?;
+            observable::hide_overwritten_results(&mut nodes, &[]);
+            nodes
+        };
+        Ok(Graph { nodes })
+    }
+
+    /// The graph as several that run one after another, for hosts whose graphs never come twice.
+    pub fn read_in_pieces(&self, memory: &impl Memory) -> Result<Pieces, Unreadable> {
+        self.read_nodes(memory, |_, _| {}).map(Pieces::new)
+    }
+
+    /// Shows each tensor to `visit`, views included, with the index of our node for it.
+    fn read_nodes(
+        &self,
+        memory: &impl Memory,
+        mut visit: impl FnMut(HostTensor, Option<usize>),
+    ) -> Result<Vec<Node>, Unreadable> {
         let mut nodes = Vec::with_capacity(self.nodes.len());
-        let mut uses = self.use_counts.map(|counts| observable::Uses::new(counts, self.nodes.len()));
         for tensor in self.nodes_to_run() {
             let node = tensor.node(memory).map_err(|reason| Unreadable::new(tensor, reason))?;
-            if let Some(uses) = &mut uses {
-                // SAFETY: only measured hosts have use counts.
-                uses.record(unsafe { &*tensor.as_raw() }, node.is_some().then_some(nodes.len()));
-            }
+            visit(tensor, node.is_some().then_some(nodes.len()));
             nodes.extend(node);
         }
-        match uses {
-            Some(uses) => uses.hide_internal_results(&mut nodes),
-            None => observable::hide_overwritten_results(&mut nodes),
-        }
-        Ok(Graph { nodes })
+        Ok(nodes)
     }
 
     /// The results that the host is sure to want.

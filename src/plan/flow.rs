@@ -1,7 +1,7 @@
 //! Which node made the value that each source reads, worked out from addresses alone.
 
 use super::intervals::Intervals;
-use crate::graph::{Graph, Node, Op, Region};
+use crate::graph::{Graph, Node, Region};
 use crate::ops::Temporaries;
 
 /// Larger values stay where the host put them: moving them would cost memory, and their kernels are long anyway.
@@ -17,11 +17,6 @@ pub struct Flow {
     moved: Vec<bool>,
 }
 
-/// Whether the node gives a value to every byte of its result's region, and changes nothing else.
-fn writes_exactly_its_result(node: &Node) -> bool {
-    node.dst.is_contiguous() && node.op != Op::SetRows && !node.op.writes_sources()
-}
-
 /// The memory that a node may change.
 pub fn written_by(node: &Node) -> impl Iterator<Item = Region> {
     let sources = node.sources.iter().flatten().filter(|_| node.op.writes_sources());
@@ -34,7 +29,7 @@ impl Flow {
         let mut flow = Self {
             producers: Vec::with_capacity(count),
             readers: vec![Vec::new(); count],
-            private: graph.nodes.iter().map(|node| !node.observable && writes_exactly_its_result(node)).collect(),
+            private: graph.nodes.iter().map(|node| !node.observable && node.writes_exactly_its_result()).collect(),
             moved: vec![false; count],
         };
         let mut writers = Intervals::<Option<usize>>::default();
@@ -52,7 +47,7 @@ impl Flow {
             }
             flow.producers.push(producers);
             for region in written_by(node) {
-                if !writes_exactly_its_result(node) {
+                if !node.writes_exactly_its_result() {
                     flow.expose(writers.over(region));
                 }
                 writers.update(region, |writer| *writer = Some(index));

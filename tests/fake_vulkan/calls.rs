@@ -85,8 +85,13 @@ fn creates(call: &'static str, real: impl FnOnce() -> Status) -> Status {
 }
 
 fn destroys(real: impl FnOnce()) {
-    world().live_objects -= 1;
     real();
+    let mut world = world();
+    world.live_objects -= 1;
+    if world.live_objects == 0 {
+        // Or tests for leaks would find this one.
+        world.handles.clear();
+    }
 }
 
 fn behind(handle: Gpu) -> (Gpu, Card) {

@@ -10,6 +10,7 @@ use ash::vk::MemoryPropertyFlags as Flags;
 pub struct Card {
     pub name: Option<&'static CStr>,
     pub kind: Option<vk::PhysicalDeviceType>,
+    pub vendor_id: Option<u32>,
     pub api_version: Option<u32>,
     pub driver: Option<vk::DriverId>,
     pub uuid: Option<u8>,
@@ -45,6 +46,7 @@ impl Card {
             *properties = properties.device_name(name).unwrap();
         }
         replace(&mut properties.device_type, self.kind);
+        replace(&mut properties.vendor_id, self.vendor_id);
         replace(&mut properties.api_version, self.api_version);
         let limits = &mut properties.limits;
         replace(&mut limits.max_compute_work_group_count, self.max_groups.map(|groups| [groups; 3]));

@@ -5,7 +5,7 @@
 #[path = "mod.rs"]
 mod fake_vulkan;
 
-use std::ffi::c_char;
+use std::ffi::{CStr, c_char};
 
 use ash::vk;
 use fake_vulkan::{Card, world};
@@ -21,10 +21,22 @@ pub unsafe extern "system" fn vkGetInstanceProcAddr(
     unsafe { fake_vulkan::get_instance_proc_addr(instance, name) }
 }
 
-/// From now on, lists this many different discrete cards that are all called "Twin".
+/// From now on, lists one more card, of a `VkPhysicalDeviceType`. The first hides the real device.
+///
+/// # Safety
+/// `name` must be a string literal.
 #[unsafe(no_mangle)]
-pub extern "C" fn fake_vulkan_list_twins(count: u8) {
-    world().cards = (0..count).map(|uuid| Card::discrete(c"Twin", uuid)).collect();
+pub unsafe extern "C" fn fake_vulkan_add_card(name: *const c_char, kind: i32, vendor_id: u32, memory_bytes: u64) {
+    use vk::MemoryPropertyFlags as Flags;
+    let cards = &mut world().cards;
+    let cached = Flags::HOST_VISIBLE | Flags::HOST_COHERENT | Flags::HOST_CACHED;
+    cards.push(Card {
+        kind: Some(vk::PhysicalDeviceType::from_raw(kind)),
+        vendor_id: Some(vendor_id),
+        heaps: vec![(memory_bytes, vec![Flags::DEVICE_LOCAL]), (1 << 30, vec![cached])],
+        // SAFETY: as the caller vouches.
+        ..Card::discrete(unsafe { CStr::from_ptr(name) }, cards.len() as u8)
+    });
 }
 
 #[unsafe(no_mangle)]
