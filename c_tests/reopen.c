@@ -35,7 +35,8 @@ int main(void) {
     while (round < 10) round_trip(round++);
     const size_t settled = heap_in_use();
     while (round < 110) round_trip(round++);
-    printf("heap: %zu bytes, then %zu\n", settled, heap_in_use());
+    const size_t last = heap_in_use();
+    printf("heap: %zu bytes, then %zu\n", settled, last);
     // The least that malloc gives is 32 bytes, so any leak in each round would show.
-    CHECK(heap_in_use() < settled + 100 * 32);
+    CHECK(last < settled + 100 * 32);
 }
