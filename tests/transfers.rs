@@ -5,13 +5,7 @@ mod support;
 use ggml_vk::engine::{Allocation, Engine, Placement};
 use ggml_vk::error::Error;
 use ggml_vk::graph::Region;
-use support::Rig;
-
-/// Lends out a host allocation, on which no work may be pending.
-fn with_pinned<T>(allocation: &Allocation, borrow: impl FnOnce(&mut [u8]) -> T) -> T {
-    // SAFETY: the mapping is that long, and nothing else refers to it during the call.
-    borrow(unsafe { std::slice::from_raw_parts_mut(allocation.mapped().unwrap().as_ptr(), allocation.size() as usize) })
-}
+use support::{Rig, with_pinned};
 
 fn contents(engine: &Engine, allocation: &Allocation) -> Vec<u8> {
     let mut bytes = vec![0; allocation.size() as usize];

@@ -140,13 +140,14 @@ impl Engine {
         self.lock()?.stream.flush()
     }
 
+    /// If the device is lost, pinned memory that was still waiting for a read is filled with NaN.
     pub fn wait(&self, ticket: Ticket) -> Result<()> {
-        self.progress.wait(ticket)
+        self.progress.wait(ticket).inspect_err(|_| self.executor.lock().stream.drain())
     }
 
     /// Waits for everything whose effect the host could see. Takes no lock when there is nothing.
     pub fn synchronize(&self) -> Result<()> {
-        self.progress.wait(self.progress.last_submitted())
+        self.wait(self.progress.last_submitted())
     }
 
     pub fn supports(&self, node: &Node) -> Result<(), Declined> {

@@ -169,3 +169,57 @@ fn launches<'a>(dispatch: &'a Dispatch, stage: usize, limits: &Limits) -> impl I
         Launch { dispatch, groups: first..first + count, stage, cost }
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernel::{Arguments, Kernel, Shader};
+
+    const TERA: u64 = 1_000_000_000_000;
+
+    fn dispatch(groups: u32, flops: u64) -> Dispatch {
+        let cost = Cost { bytes: 0, flops };
+        Dispatch { kernel: Kernel::new(Shader::Repack, 1), groups, arguments: Arguments::new(), cost }
+    }
+
+    fn limits(speed: Speed) -> Limits {
+        Limits { speed, min_groups: 10, max_groups: u32::MAX, max_launches: usize::MAX }
+    }
+
+    #[test]
+    fn long_chains_and_huge_dispatches_keep_to_the_budget() {
+        let speed = Speed::cautious(Kind::Integrated);
+        let mut stages = vec![vec![dispatch(64, TERA / 1000)]; 200];
+        stages.push(vec![dispatch(100_001, TERA)]);
+        let submissions = divide(&stages, &limits(speed));
+
+        for launches in &submissions {
+            assert!(launches.iter().map(|launch| speed.seconds(launch.cost)).sum::<f64>() <= BUDGET_SECONDS);
+        }
+        let of_last = submissions.iter().flatten().filter(|launch| launch.stage == 200);
+        assert!(of_last.flat_map(|launch| launch.groups.clone()).eq(0..100_001));
+    }
+
+    #[test]
+    fn a_graph_that_proved_short_becomes_one_submission() {
+        let (stages, cost) = (vec![vec![dispatch(1000, TERA / 32)]; 224], Cost { bytes: 0, flops: 7 * TERA });
+        let cautious = Speed::cautious(Kind::Discrete);
+        let mut measured = cautious;
+        measured.learn(cost, 0.03);
+
+        assert!(divide(&stages, &limits(cautious)).len() > 100);
+        assert!(measured.outdates(cautious, cost) && !measured.outdates(measured, cost));
+        assert_eq!(divide(&stages, &limits(measured)).len(), 1);
+    }
+
+    #[test]
+    fn only_long_work_lowers_the_speed() {
+        let (cost, fast) = (Cost { bytes: 0, flops: TERA }, Speed { bytes: 1e12, flops: 1e14 });
+        let [short, long] = [0.09, 1.0].map(|seconds| {
+            let mut speed = fast;
+            speed.learn(cost, seconds);
+            speed.flops
+        });
+        assert!(short == fast.flops && long < fast.flops / 4.0);
+    }
+}

@@ -62,6 +62,8 @@ pub struct Stream {
     staged_bytes: u64,
     /// The half that is not being filled, and its last use.
     resting: (Slice, Ticket),
+    /// Host memory that a transfer may not have reached yet.
+    awaited: Vec<(Slice, Ticket)>,
 }
 
 impl Stream {
@@ -74,7 +76,16 @@ impl Stream {
                 .map(|buffer| Slice { region: region_of(&buffer), buffer: buffer.into() })
         };
         let (staging, resting) = (half()?, (half()?, Ticket::default()));
-        Ok(Self { queue, device: device.clone(), progress, batch: Vec::new(), staging, staged_bytes: 0, resting })
+        Ok(Self {
+            queue,
+            device: device.clone(),
+            progress,
+            batch: Vec::new(),
+            staging,
+            staged_bytes: 0,
+            resting,
+            awaited: Vec::new(),
+        })
     }
 
     pub fn progress(&self) -> &Arc<Progress> {
@@ -143,10 +154,22 @@ impl Stream {
         self.progress.wait(ticket)
     }
 
+    /// Notes that the host will read `result` once `ticket` is reached.
+    pub fn promise(&mut self, result: Slice, ticket: Ticket) {
+        self.awaited.retain(|&(_, ticket)| !self.queue.timeline().is_known_reached(ticket));
+        self.awaited.push((result, ticket));
+    }
+
     /// Finishes if it can. Either way, afterwards anything may be freed.
     pub fn drain(&mut self) {
         if self.finish().is_err() {
             self.queue.drain();
+        }
+        // Hosts cannot be told that a wait failed. All ones is NaN, so the last result cannot pass for the missing one.
+        for (result, ticket) in self.awaited.drain(..) {
+            if !self.queue.timeline().is_known_reached(ticket) {
+                result.buffer.write(result.offset(), &vec![0xff; result.region.bytes as usize]);
+            }
         }
     }
 

@@ -65,14 +65,18 @@ impl Executor {
         let to = Region { address: to, ..from };
         let (Some(from), Some(to)) = (self.expose(from)?, self.expose(to)?) else { return Ok(Ticket::default()) };
         if !from.region.overlaps(to.region) {
-            self.stream.push(Transfer::Copy { from, to })?;
+            self.stream.push(Transfer::Copy { from, to: to.clone() })?;
         } else if from.region != to.region {
             // Vulkan cannot copy between overlapping ranges.
             let mut data = vec![0; from.region.bytes as usize];
             self.stream.download(&from, &mut data)?;
             self.stream.upload(&to, &data)?;
         }
-        self.stream.flush()
+        let ticket = self.stream.flush()?;
+        if self.memory.placement(to.region)? == Placement::Host {
+            self.stream.promise(to, ticket);
+        }
+        Ok(ticket)
     }
 
     /// Checks a range and puts it in ggml's layout. None if it is empty.

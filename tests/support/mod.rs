@@ -113,6 +113,12 @@ impl Rig {
     }
 }
 
+/// Lends out a host allocation's bytes.
+pub fn with_pinned<T>(allocation: &Allocation, borrow: impl FnOnce(&mut [u8]) -> T) -> T {
+    // SAFETY: the mapping is that long, and nothing else on the CPU refers to it during the call.
+    borrow(unsafe { std::slice::from_raw_parts_mut(allocation.mapped().unwrap().as_ptr(), allocation.size() as usize) })
+}
+
 /// A node whose result the host may read.
 pub fn node(op: Op, dst: Tensor, sources: &[Tensor]) -> Node {
     Node { op, dst, sources: sources.iter().copied().map(Some).collect(), observable: true }

@@ -1,0 +1,100 @@
+//! Random graphs give the same results planned, fused, repacked and replayed as when run one node at a time.
+//!
+//! `GGML_VK_TEST_SEEDS=0..10000` chooses other graphs than the quick batch.
+
+mod builder;
+mod layout;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::ops::Range;
+
+use builder::{Role, Sketch};
+use ggml_vk::graph::{Graph, Node, Tensor};
+use ggml_vk::kernel::Target;
+use ggml_vk::plan::Plan;
+use layout::Placed;
+use support::Rig;
+
+/// A fused kernel may round an activation the other way, and later nodes magnify that. A real fault gives about 1.
+const TOLERANCE: f64 = 2e-3;
+
+fn seeds(quick: Range<u64>) -> Range<u64> {
+    let Ok(text) = std::env::var("GGML_VK_TEST_SEEDS") else { return quick };
+    let (first, end) = text.split_once("..").expect("a range such as 0..100");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+/// The results of three runs on different inputs, each result by itself.
+fn results(rig: &mut Rig, sketch: &Sketch, seed: u64, compute: impl Fn(&Rig, &Graph, usize)) -> Vec<Vec<f32>> {
+    let Placed { graph, values } = layout::place(sketch, rig);
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut results = Vec::new();
+    for run in 0..3 {
+        for (role, tensor) in &values {
+            if let Some(data) = role.data(tensor, run == 0, &mut random) {
+                rig.engine.write(tensor.address, &data).unwrap();
+            }
+        }
+        compute(rig, &graph, run);
+        let is_result = |(role, _): &&(Role, Tensor)| matches!(role, Role::Output | Role::Cache);
+        results.extend(values.iter().filter(is_result).map(|(_, tensor)| rig.floats(tensor)));
+    }
+    rig.allocations.clear();
+    results
+}
+
+/// Lavapipe runs a stage's dispatches in turn, so a missing barrier would not show in the results.
+fn assert_stages_are_free_of_races(graph: &Graph, target: &Target) {
+    for stage in Plan::new(graph, target).unwrap().into_stages(1 << 60) {
+        for (index, dispatch) in stage.iter().enumerate() {
+            for earlier in stage[..index].iter().flat_map(|earlier| earlier.arguments.accesses()) {
+                let mut accesses = dispatch.arguments.accesses().iter();
+                assert!(!accesses.any(|own| (own.writes || earlier.writes) && own.region.overlaps(earlier.region)));
+            }
+        }
+    }
+}
+
+fn compare(seeds: Range<u64>, change_target: impl Fn(&mut Target)) {
+    let mut fast = Rig::with(0, |_| {}, &change_target);
+    let mut plain = Rig::with(
+        0,
+        |settings| (settings.fusion, settings.repack, settings.replay) = Default::default(),
+        change_target,
+    );
+    let mut failed = Vec::new();
+    for seed in seeds {
+        let sketch = Sketch::random(seed);
+        let expected = results(&mut plain, &sketch, seed, |rig, graph, _| {
+            graph.nodes.iter().for_each(|node| rig.compute(&[Node { observable: true, ..node.clone() }]));
+        });
+        let actual = results(&mut fast, &sketch, seed, |rig, graph, run| {
+            assert_stages_are_free_of_races(graph, rig.engine.target());
+            rig.engine.compute((run < 2).then_some(seed), || Ok(graph.clone())).unwrap();
+        });
+        let agree = |(a, b): (&Vec<f32>, &Vec<f32>)| a == b || support::relative_error(a, b) <= TOLERANCE;
+        if let Some(result) = actual.iter().zip(&expected).position(|pair| !agree(pair)) {
+            let error = support::relative_error(&actual[result], &expected[result]);
+            println!("seed {seed}: result {result} is off by {error:e} in\n{sketch}");
+            failed.push(seed);
+        }
+    }
+    assert_eq!(failed, [], "these seeds failed");
+    assert!(fast.engine.statistics().graphs_replayed > 0);
+}
+
+#[test]
+fn on_the_device_as_it_is() {
+    compare(seeds(0..30), |_| {});
+}
+
+#[test]
+fn on_the_kernels_of_a_large_card_with_matrix_units() {
+    compare(seeds(30..36), |target| {
+        target.cores = 13;
+        if !target.has_fragments() {
+            target.matrices = ggml_vk::kernel::Matrices::EmulatedFragments;
+        }
+    });
+}
