@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Run llama.cpp's test-backend-ops against our library: every case, or a seeded sample.
 
-The sample takes a share of the cases that we accept from every combination of op and types,
+The sample takes a share of the cases from every combination of op and types,
 so a rare type is never left out. It fails if any case fails, or if a chosen case did not run.
 """
 
@@ -13,12 +13,11 @@ import random
 import re
 import subprocess
 import sys
+import tempfile
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-# The cases that test a chain of ops, as a fusion would take it. The program cannot list them.
-CHAINS = "_ADD$|_MUL$|_FUSION$|_SHARED$|^ADD_RMS|^TOPK_|NORM_SCALE|MUL_ROPE|ROPE_SET_ROWS|MOE_REDUCE|SOFTCAP|RELU_SQR"
 # Linux takes 128 KiB in one argument, and a case's name has up to 300 characters.
 CASES_PER_PROCESS = 400
 
@@ -28,22 +27,34 @@ class Program:
     host: Path
     library: Path
 
-    def start(self, *arguments: str) -> subprocess.Popen[str]:
+    def start(self, *arguments: str, **variables: str) -> subprocess.Popen[str]:
         return subprocess.Popen(
             [self.host / "test-backend-ops", *arguments, "-b", "Vulkan0"],
-            env=os.environ | {"GGML_BACKEND_PATH": str(self.library.resolve())},
+            env=os.environ | {"GGML_BACKEND_PATH": str(self.library.resolve()), **variables},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
         )
 
-    def accepted_cases(self) -> list[str]:
-        process = self.start("support", "--output", "csv")
-        output, _ = process.communicate()
-        if process.returncode:
-            sys.exit(f"{output[-2000:]}\ntest-backend-ops could not list the cases: exit status {process.returncode}")
-        rows = csv.reader(line for line in output.splitlines() if line.startswith('"Vulkan0"'))
-        return sorted({f"{op}({parameters})" for _, op, parameters, _, supported, *_ in rows if supported == "1"})
+    def listing(self, mode: str, **variables: str) -> dict[str, bool]:
+        """Each case that the mode reports, and whether it is supported."""
+        output, _ = self.start(mode, "--output", "csv", **variables).communicate()
+        rows = list(csv.reader(line for line in output.splitlines() if line.startswith('"Vulkan0')))
+        if not rows:
+            sys.exit(f"{output[-2000:]}\ntest-backend-ops listed no cases")
+        return {f"{op}({parameters})": supported == "1" for _, op, parameters, _, supported, *_ in rows}
+
+    def candidates(self) -> list[str]:
+        """Every case but those that we are known to decline."""
+        # The support mode leaves out the cases that test a chain of ops, which are the ones that reach our fusions.
+        # The test mode names them all, and does so at once if the host is made to decline every op.
+        with tempfile.TemporaryDirectory() as folder:
+            shim = f"{folder}/decline.so"
+            source = b"_Bool ggml_backend_supports_op(void) { return 0; }"
+            subprocess.run(["cc", "-shared", "-xc", "-", "-o", shim], input=source, check=True)
+            cases = self.listing("test", LD_PRELOAD=f"{shim} {os.environ.get('LD_PRELOAD', '')}")
+        supported = self.listing("support")
+        return [case for case in cases if supported.get(case, True)]
 
     def test(self, *filters: str) -> dict[str, str]:
         """Run the cases that the filters match, printing failures as they come. Gives each case's verdict."""
@@ -79,17 +90,15 @@ def sample(cases: list[str], share: float, seed: int) -> list[str]:
 
 
 def run_sample(program: Program, share: float, seed: int) -> dict[str, str]:
-    accepted = program.accepted_cases()
-    chosen = sample(accepted, share, seed)
-    print(f"{len(chosen)} of {len(accepted)} accepted single-op cases, and some chains (seed {seed})", flush=True)
+    candidates = program.candidates()
+    chosen = sample(candidates, share, seed)
+    print(f"Running {len(chosen)} of {len(candidates)} cases (seed {seed})", flush=True)
     verdicts: dict[str, str] = {}
     for start in range(0, len(chosen), CASES_PER_PROCESS):
         verdicts |= program.test("-o", ",".join(chosen[start : start + CASES_PER_PROCESS]))
     if missed := [case for case in chosen if case not in verdicts]:
         sys.exit(f"{len(missed)} chosen cases did not run, such as {missed[0]}")
-    # With no list to draw from, the length of a chain's parameters stands in for a hash of them.
-    period = math.ceil(share**-0.5)
-    return verdicts | program.test("-o", CHAINS, "-p", f"^.{{{seed % period}}}(.{{{period}}})*$")
+    return verdicts
 
 
 def main() -> int:
