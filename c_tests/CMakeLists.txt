@@ -67,6 +67,7 @@ add_test_with_fake_cards(failing_driver)
 add_c_test(errors SOURCES errors.c LIBRARIES ggml-today ggml-vk::ggml-vk)
 add_c_test(plugin SOURCES plugin.c LIBRARIES ggml-today ggml-vk::ggml-vk)
 add_c_test(unload SOURCES unload.c LIBRARIES ggml-today ${CMAKE_DL_LIBS})
+add_c_test(unknown-host SOURCES unknown_host.c LIBRARIES ggml-today ggml-vk::ggml-vk)
 add_c_test(no-loader SOURCES no_loader.c LIBRARIES ggml-today ggml-vk::ggml-vk
     ENVIRONMENT LD_LIBRARY_PATH=set:${CMAKE_CURRENT_BINARY_DIR}/empty-loader)
 add_c_test(host-today SOURCES host_today.c llama.c LIBRARIES ggml-today ggml-cpu ggml-vk::ggml-vk)

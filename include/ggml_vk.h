@@ -26,7 +26,7 @@ struct ggml_kompute_context;
 // Receives one line of the log, with its newline. Levels: 1 debug, 2 information, 3 warning, 4 error.
 typedef void (*ggml_vk_log_callback)(int level, const char *text, void *user_data);
 
-// Gives the name of a value of one of ggml's enums, or null.
+// Gives the name of a value of one of ggml's enums, as a string literal, or null.
 typedef const char *(*ggml_vk_name_of)(int value);
 
 // Describes the ggml that a program was compiled with. `ggml_vk_this_host` in `ggml_vk_host.h` fills it in.

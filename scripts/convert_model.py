@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Download one of the two test models from huggingface.co and write it as an F16 GGUF.
+"""Download one of the test models from huggingface.co and write it as an F16 GGUF.
 
-llama.cpp's own converter serves every model, but needs gigabytes of PyTorch. These two need only numpy.
+llama.cpp's own converter serves every model, but needs gigabytes of PyTorch. These few need only numpy.
 """
 
 import argparse
@@ -54,6 +54,19 @@ def convert_gpt2(writer: gguf.GGUFWriter, config: Json, weights: Weights) -> Wei
             yield f"transformer.{name}", values.T if name.startswith("h.") else values
 
 
+def convert_bert(writer: gguf.GGUFWriter, config: Json, weights: Weights) -> Weights:
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_layer_norm_eps(config["layer_norm_eps"])
+    writer.add_causal_attention(False)
+    writer.add_pooling_type(gguf.PoolingType.MEAN)
+    writer.add_token_type_count(config["type_vocab_size"])
+    yield from ((name, values) for name, values in weights if not name.startswith("pooler."))
+
+
 @dataclass(frozen=True)
 class Model:
     repository: str
@@ -65,6 +78,7 @@ class Model:
 MODELS = {
     "smollm2-135m": Model("HuggingFaceTB/SmolLM2-135M-Instruct", gguf.MODEL_ARCH.LLAMA, "smollm", convert_llama),
     "gpt2": Model("openai-community/gpt2", gguf.MODEL_ARCH.GPT2, "gpt-2", convert_gpt2),
+    "all-minilm-l6-v2": Model("sentence-transformers/all-MiniLM-L6-v2", gguf.MODEL_ARCH.BERT, "bert-bge", convert_bert),
 }
 
 
@@ -75,7 +89,8 @@ def read_safetensors(path: Path) -> Weights:
     header.pop("__metadata__", None)
     for name, entry in sorted(header.items()):
         raw = data[slice(*entry["data_offsets"])]
-        yield name, gguf.dequantize(raw, gguf.GGMLQuantizationType[entry["dtype"]]).reshape(entry["shape"])
+        if not name.endswith(".position_ids"):
+            yield name, gguf.dequantize(raw, gguf.GGMLQuantizationType[entry["dtype"]]).reshape(entry["shape"])
 
 
 def add_tokenizer(writer: gguf.GGUFWriter, model: Model, folder: Path) -> None:
@@ -83,11 +98,15 @@ def add_tokenizer(writer: gguf.GGUFWriter, model: Model, folder: Path) -> None:
     ids = tokenizer["model"]["vocab"]
     tokens = sorted(ids, key=ids.get)
     special = {token["content"] for token in tokenizer["added_tokens"] if token["special"]}
-    writer.add_tokenizer_model("gpt2")
+    is_word_piece = tokenizer["model"].get("type") == "WordPiece"
+    if is_word_piece:
+        # The checkpoint marks the pieces that continue a word; llama.cpp marks those that start one.
+        tokens = [token if token in special else f"\u2581{token}".removeprefix("\u2581##") for token in tokens]
+    writer.add_tokenizer_model("bert" if is_word_piece else "gpt2")
     writer.add_tokenizer_pre(model.pre_tokenizer)
     writer.add_token_list(tokens)
     writer.add_token_types([gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens])
-    gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer)
+    gguf.SpecialVocab(folder, load_merges=not is_word_piece).add_to_gguf(writer)
 
 
 def write(model: Model, path: Path) -> None:
@@ -103,7 +122,7 @@ def write(model: Model, path: Path) -> None:
         name = names.get_name(source_name, try_suffixes=(".weight", ".bias"))
         if name is None:
             raise ValueError(f"{model.repository} has an unknown tensor, {source_name}")
-        stays_f32 = values.ndim == 1 or name == "position_embd.weight"
+        stays_f32 = values.ndim == 1 or name in ("position_embd.weight", "token_types.weight")
         writer.add_tensor(name, np.ascontiguousarray(values, np.float32 if stays_f32 else np.float16))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

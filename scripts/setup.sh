@@ -63,8 +63,38 @@ print(*tomllib.load(sys.stdin.buffer)["dependency-groups"][sys.argv[1]], sep="\n
 # need_conda FOLDER PACKAGE...
 need_conda() {
     [[ -f $1/conda-meta/history ]] && return
+    have micromamba || die "install micromamba, to get ${*:2} from conda-forge"
     say "Installing conda-forge packages into $1: ${*:2}"
     micromamba create -q -y -c conda-forge -p "$@" >&2
+}
+
+# need_conda_llama BUILD...: conda-forge's llama.cpp, each as $cache/conda-llama.cpp-BUILD.
+need_conda_llama() {
+    local build
+    for build; do need_conda "$cache/conda-llama.cpp-$build" "llama.cpp=$build=cpu*"; done
+}
+
+# need_node_host VERSION...: each as $cache/node-llama-cpp-VERSION, with its Vulkan build.
+need_node_host() {
+    have npm || die "node-llama-cpp needs Node.js 20 or later, with npm"
+    local version
+    for version; do
+        [[ -f $cache/node-llama-cpp-$version/package-lock.json ]] && continue
+        say "Installing node-llama-cpp $version into $cache"
+        npm install --silent --prefix "$cache/node-llama-cpp-$version" --ignore-scripts --omit optional \
+            "node-llama-cpp@$version" "@node-llama-cpp/linux-x64-vulkan@$version" >&2
+    done
+}
+
+# whisper.cpp, its smallest model, and a voice to try it on.
+need_whisper() {
+    need_packages espeak-ng
+    need_conda "$cache/conda-whisper.cpp-1.8.3" whisper.cpp=1.8.3
+    local file=$models/whisper-tiny.bin
+    [[ -f $file ]] && return
+    say "Downloading whisper-tiny from huggingface.co and converting it into $file"
+    "$venv/bin/python" "$root/scripts/convert_whisper.py" "$file.partial"
+    mv "$file.partial" "$file"
 }
 
 need_library() {

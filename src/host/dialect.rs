@@ -7,10 +7,11 @@ use std::ptr::NonNull;
 use once_cell::sync::OnceCell;
 
 use super::RawTensor;
+use super::library::object_at;
 use super::raw::{MAX_PARAMS, MAX_SOURCES};
 use crate::graph::DType;
 
-/// Gives the name of a value of one of ggml's enums, or null.
+/// Gives the name of a value of one of ggml's enums, as a string literal, or null.
 pub type NameOf = Option<unsafe extern "C" fn(value: c_int) -> *const c_char>;
 
 /// Describes the ggml that a program was compiled with. `ggml_vk_this_host` in `ggml_vk_host.h` fills it in.
@@ -57,8 +58,11 @@ impl<T> Names<T> {
     fn get(&self, value: c_int, interpret: impl FnOnce(String) -> T) -> Option<&T> {
         let name_of = self.name_of?;
         Some(self.known.get(usize::try_from(value).ok()?)?.get_or_init(|| {
-            // SAFETY: the host made this value, and names it with null or a string.
-            let name = unsafe { name_of(value).as_ref().map(|name| CStr::from_ptr(name)) };
+            // SAFETY: the host names its values with string literals. Should one be corrupt, what lies past the host's
+            // table is followed only if it too points into a loaded file.
+            let name = unsafe {
+                Some(name_of(value)).filter(|name| object_at(name.cast()).is_some()).map(|name| CStr::from_ptr(name))
+            };
             interpret(name.map_or_else(|| format!("number {value}"), |name| name.to_string_lossy().into_owned()))
         }))
     }

@@ -22,7 +22,7 @@ impl Library {
         let mut frames = [ptr::null_mut(); 16];
         // SAFETY: the array has as many entries as the call may fill.
         let depth = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as _) };
-        let callers = frames.iter().take(depth as usize).filter_map(|&frame| Self::containing(frame));
+        let callers = frames.iter().take(depth as usize).filter_map(|&frame| Self::already_loaded(object_at(frame)?));
         callers
             .chain(std::iter::once_with(|| Self(unix::Library::this())))
             .chain(SONAMES.into_iter().filter_map(Self::already_loaded))
@@ -55,18 +55,16 @@ impl Library {
         }
     }
 
-    fn containing(address: *const c_void) -> Option<Self> {
-        let mut info = MaybeUninit::<libc::Dl_info>::uninit();
-        // SAFETY: `dladdr` takes any address, and on success fills `info` with the name of a loaded object.
-        unsafe {
-            let found = libc::dladdr(address, info.as_mut_ptr()) != 0;
-            Self::already_loaded(found.then(|| CStr::from_ptr(info.assume_init().dli_fname))?)
-        }
-    }
-
     fn already_loaded(name: &CStr) -> Option<Self> {
         let name = OsStr::from_bytes(name.to_bytes());
         // SAFETY: with RTLD_NOLOAD no initialiser runs.
         unsafe { unix::Library::open(Some(name), RTLD_LAZY | libc::RTLD_NOLOAD) }.ok().map(Self)
     }
+}
+
+/// The file name of the loaded program or library that holds `address`.
+pub fn object_at<'a>(address: *const c_void) -> Option<&'a CStr> {
+    let mut info = MaybeUninit::<libc::Dl_info>::uninit();
+    // SAFETY: `dladdr` takes any address, and on success fills `info` with the name of a loaded object.
+    unsafe { (libc::dladdr(address, info.as_mut_ptr()) != 0).then(|| CStr::from_ptr(info.assume_init().dli_fname)) }
 }

@@ -12,6 +12,7 @@ pub const MAX_PARAMS: usize = 16;
 
 /// `struct ggml_tensor`.
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct RawTensor {
     pub dtype: c_int,
     pub buffer: *const c_void,

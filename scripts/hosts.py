@@ -1,0 +1,256 @@
+#!/usr/bin/env python3
+"""Run real programs on one library file, by each way in, and compare their output with the CPU's.
+
+scripts/test sets up the programs and passes GGML_VK_CACHE, GGML_VK_TEST_HOST and GGML_VK_TEST_LIBRARY.
+Arguments go to unittest: Today, Older, Thorough, or the name of a test.
+"""
+
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+import unittest
+import urllib.error
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+CACHE = Path(os.environ["GGML_VK_CACHE"])
+TODAY = Path(os.environ["GGML_VK_TEST_HOST"]) / "host"
+LIBRARY = os.environ["GGML_VK_TEST_LIBRARY"]
+MODEL = CACHE / "models/smollm2-135m.Q8_0.gguf"
+# No token of its answer is a close call, which rounding could decide either way.
+PROMPT = "The months of the year are January, February,"
+ANSWER = "March, April, May, June,"
+TOKENS = 8
+TIMEOUT = 600
+
+Command = list[str | Path]
+Variables = dict[str, str]
+# These hosts read the variable only when they are asked for a device by name.
+ON_DEVICE: Command = ["-dev", "Vulkan0"]
+# The second keeps out a stock back end that the host links.
+BY_PATH = {"GGML_BACKEND_PATH": LIBRARY, "GGML_DISABLE_VULKAN": "1"}
+
+
+class Output(NamedTuple):
+    text: str
+    log: str
+
+
+def conda(package: str) -> Path:
+    return CACHE / f"conda-{package}"
+
+
+def environment(variables: Variables) -> Variables:
+    # The profile is the proof that our library did the work.
+    profile = {"GGML_VK_PERF_LOGGER": "1", "GGML_VK_PERF_LOGGER_CONCURRENT": "1"}
+    return {name: value for name, value in os.environ.items() if name != "GGML_BACKEND_PATH"} | profile | variables
+
+
+def graphs_run(log: str) -> int:
+    return len(re.findall(r" us a graph in \d+ stages", log))
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])
+
+
+class HostTest(unittest.TestCase):
+    def setUp(self) -> None:
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+
+    def execute(self, command: Command, variables: Variables) -> Output:
+        done = subprocess.run(
+            command,
+            env=environment(variables),
+            cwd=self.folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=TIMEOUT,
+        )
+        self.assertEqual(done.returncode, 0, f"{command}\n{done.stdout[-2000:]}\n{done.stderr[-4000:]}")
+        return Output(done.stdout.strip(), done.stderr)
+
+    def complete(self, program: Path, options: Command, variables: Variables) -> str:
+        """Checks the answer, and returns the log."""
+        settings = f"-n {TOKENS} -c 256 --temp 0 -ngl 99 -no-cnv --no-warmup --no-display-prompt -v".split()
+        text, log = self.execute([program, "-m", MODEL, "-p", PROMPT, *settings, *options], variables)
+        self.assertEqual(text, ANSWER)
+        return log
+
+    def runs_wholly_on_device(self, program: Path, options: Command, variables: Variables) -> None:
+        log = self.complete(program, [*ON_DEVICE, *options], variables)
+        self.assertGreaterEqual(graphs_run(log), TOKENS)
+        self.assertRegex(log, r"splits = 2\b")
+
+    def serve(self, command: Command, variables: Variables) -> tuple[int, Path]:
+        """Starts a server on a loopback port, until the test ends. Returns the port and the file of its log."""
+        port = free_port()
+        log = self.folder / f"{port}.log"
+        command = [*command, "--host", "127.0.0.1", "--port", str(port)]
+        with log.open("wb") as file:
+            server = subprocess.Popen(command, env=environment(variables), stdout=file, stderr=file)
+        self.addCleanup(server.wait)
+        self.addCleanup(server.kill)
+        for _ in range(TIMEOUT * 10):
+            self.assertIsNone(server.poll(), log.read_text(errors="replace")[-4000:])
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                    return port, log
+            time.sleep(0.1)
+        self.fail(f"{command[0]} never listened")
+
+
+class Today(HostTest):
+    def test_the_answer_is_the_cpus(self) -> None:
+        self.assertEqual(graphs_run(self.complete(TODAY / "llama-completion", ["-dev", "none"], {})), 0)
+
+    def test_beside_the_executable(self) -> None:
+        program = Path(shutil.copy(TODAY / "llama-completion", self.folder))
+        (self.folder / "libggml-cpu.so").symlink_to(TODAY / "libggml-cpu.so")
+        (self.folder / "libggml-vulkan-vk.so").symlink_to(LIBRARY)
+        # A working back end under the stock one's name, which must lose.
+        (self.folder / "libggml-vulkan.so").symlink_to(TODAY / "libggml-rpc.so")
+        self.runs_wholly_on_device(program, [], {"LD_LIBRARY_PATH": str(TODAY)})
+
+    def test_partial_offload(self) -> None:
+        # The prompt is a large enough batch for the other layers' weights to be brought over.
+        variables = BY_PATH | {"GGML_OP_OFFLOAD_MIN_BATCH": "8"}
+        log = self.complete(TODAY / "llama-completion", [*ON_DEVICE, "-ngl", "20"], variables)
+        self.assertGreater(graphs_run(log), TOKENS + 10)
+
+    def test_two_devices(self) -> None:
+        first = os.environ.get("GGML_VK_VISIBLE_DEVICES", "0")
+        variables = BY_PATH | {"GGML_VK_VISIBLE_DEVICES": f"{first},{first}"}
+        log = self.complete(TODAY / "llama-completion", ["-dev", "Vulkan0,Vulkan1", "-ts", "1,1"], variables)
+        self.assertGreaterEqual(graphs_run(log), 2 * TOKENS)
+
+    def test_two_rpc_servers(self) -> None:
+        servers = [self.serve([TODAY / "ggml-rpc-server", "--device", "Vulkan0"], BY_PATH) for _ in range(2)]
+        addresses = ",".join(f"127.0.0.1:{port}" for port, _ in servers)
+        self.complete(TODAY / "llama-completion", ["--rpc", addresses, "-ts", "1,1"], {})
+        self.assertGreaterEqual(min(graphs_run(log.read_text()) for _, log in servers), TOKENS)
+
+    def test_restored_state(self) -> None:
+        options: Command = [*ON_DEVICE, "--prompt-cache", "state"]
+        self.complete(TODAY / "llama-completion", options, BY_PATH)
+        log = self.complete(TODAY / "llama-completion", options, BY_PATH)
+        self.assertIn("session file has exact match for prompt", log)
+        self.assertGreaterEqual(graphs_run(log), TOKENS - 1)
+
+
+class Older(HostTest):
+    def test_old_host(self) -> None:
+        self.runs_wholly_on_device(conda("llama.cpp-6441") / "bin/llama-cli", [], BY_PATH)
+
+    def test_preloaded_over_a_linked_back_end(self) -> None:
+        self.runs_wholly_on_device(conda("llama.cpp-9222") / "bin/llama-completion", [], {"LD_PRELOAD": LIBRARY})
+
+
+class Thorough(HostTest):
+    def test_hosts_in_between(self) -> None:
+        for build in (7700, 8646, 9222):
+            with self.subTest(build):
+                self.runs_wholly_on_device(conda(f"llama.cpp-{build}") / "bin/llama-completion", [], BY_PATH)
+
+    def test_in_place_of_a_linked_back_end(self) -> None:
+        original = conda("llama.cpp-8646")
+        for folder in ("bin", "lib"):
+            (self.folder / folder).mkdir()
+        for file in (original / "lib").glob("*.so*"):
+            (self.folder / "lib" / file.name).symlink_to(LIBRARY if "ggml-vulkan" in file.name else file)
+        self.runs_wholly_on_device(Path(shutil.copy(original / "bin/llama-completion", self.folder / "bin")), [], {})
+
+    def test_python(self) -> None:
+        script = f"""
+import llama_cpp
+llama_cpp.llama_cpp._lib.ggml_backend_load_all()
+model = llama_cpp.Llama({str(MODEL)!r}, n_gpu_layers=-1, n_ctx=256)
+print(model({PROMPT!r}, max_tokens={TOKENS}, temperature=0)["choices"][0]["text"])
+"""
+        text, log = self.execute([conda("llama-cpp-python-0.3.16") / "bin/python", "-c", script], BY_PATH)
+        self.assertEqual(text, ANSWER)
+        self.assertGreaterEqual(graphs_run(log), TOKENS)
+
+    def test_node(self) -> None:
+        for version in ("3.22.2", "3.22.3"):
+            modules = CACHE / f"node-llama-cpp-{version}/node_modules"
+            shutil.copy(LIBRARY, next(modules.rglob("libggml-vulkan.so")))
+            script = f"""
+const {{getLlama, LlamaCompletion}} = await import("{modules}/node-llama-cpp/dist/index.js");
+const llama = await getLlama({{gpu: "vulkan", build: "never"}});
+const model = await llama.loadModel({{modelPath: "{MODEL}", gpuLayers: "max"}});
+const contextSequence = (await model.createContext({{contextSize: 256}})).getSequence();
+console.log(await new LlamaCompletion({{contextSequence}}).generateCompletion("{PROMPT}", {{maxTokens: {TOKENS}}}));
+"""
+            (self.folder / "complete.mjs").write_text(script)
+            with self.subTest(version):
+                text, log = self.execute(["node", "complete.mjs"], {})
+                self.assertEqual(text, ANSWER)
+                self.assertGreaterEqual(graphs_run(log), TOKENS)
+
+    def test_server_answers_four_requests_at_once(self) -> None:
+        settings = ["-ngl", "99", "-c", "1024", "--parallel", "4", "--no-warmup"]
+        command: Command = [conda("llama.cpp-9222") / "bin/llama-server", "-m", MODEL, *settings]
+        prompts = [PROMPT, "Count to ten: 1, 2, 3,", "The alphabet: A, B, C,", "Days: Monday, Tuesday,"]
+
+        def answers(options: Command) -> tuple[list[str], int]:
+            port, log = self.serve([*command, *options], BY_PATH)
+            with ThreadPoolExecutor(len(prompts)) as pool:
+                return list(pool.map(lambda prompt: ask_server(port, prompt), prompts)), graphs_run(log.read_text())
+
+        expected, _ = answers(["-dev", "none"])
+        actual, graphs = answers(ON_DEVICE)
+        self.assertEqual(actual, expected)
+        self.assertIn(graphs, range(TOKENS, len(prompts) * TOKENS), "the requests should share batches")
+
+    def test_embeddings(self) -> None:
+        command: Command = [conda("llama.cpp-9222") / "bin/llama-embedding", "--embd-output-format", "array", "-v"]
+        command += ["-m", CACHE / "models/all-minilm-l6-v2.F16.gguf", "-ngl", "99", "--no-warmup"]
+        command += ["-p", "A cat sits on the mat.\nA kitten rests on a rug.\nInterest rates rose again in March."]
+        expected = np.array(json.loads(self.execute([*command, "-dev", "none"], BY_PATH).text))
+        text, log = self.execute([*command, *ON_DEVICE], BY_PATH)
+        self.assertGreater(expected[0] @ expected[1], expected[0] @ expected[2] + 0.3, "the model should make sense")
+        self.assertGreater((np.array(json.loads(text)) * expected).sum(axis=1).min(), 0.999)
+        self.assertGreater(graphs_run(log), 0)
+
+    def test_whisper(self) -> None:
+        speech = "The weather is very nice today, and I would like to go for a walk."
+        self.execute(["espeak-ng", "-v", "en-us", "-s", "140", "-w", "speech.wav", speech], {})
+        command: Command = [conda("whisper.cpp-1.8.3") / "bin/whisper-cli", "-m", CACHE / "models/whisper-tiny.bin"]
+        command += ["--no-timestamps", "speech.wav"]
+        expected = self.execute([*command, "--no-gpu"], {}).text
+        text, log = self.execute(command, BY_PATH)
+        self.assertIn("I would like to go", expected)
+        self.assertEqual(text, expected)
+        self.assertGreater(graphs_run(log), len(speech.split()))
+
+
+def ask_server(port: int, prompt: str) -> str:
+    """Waits while the server is still loading its model."""
+    body = json.dumps({"prompt": prompt, "n_predict": TOKENS, "temperature": 0}).encode()
+    without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    while True:
+        try:
+            with without_proxy.open(f"http://127.0.0.1:{port}/completion", body, TIMEOUT) as response:
+                return str(json.load(response)["content"])
+        except urllib.error.HTTPError as error:
+            if error.code != HTTPStatus.SERVICE_UNAVAILABLE:
+                raise
+            time.sleep(0.1)
+
+
+if __name__ == "__main__":
+    unittest.main(verbosity=2)
