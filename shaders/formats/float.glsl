@@ -17,7 +17,9 @@ vec4 row_values(Row row, uint first) {
     Address at = advance(row.body, first, BLOCK_BYTES);
     if (ALIGNED) return RAGGED && first >= row.blocks ? vec4(0) : load_float4(FORMAT, at);
     vec4 values;
-    [[unroll]] for (uint i = 0; i < 4; i++) values[i] = first + i < row.blocks ? load_float(FORMAT, at + i * BLOCK_BYTES) : 0;
+    [[unroll]] for (uint i = 0; i < 4; i++) {
+        values[i] = first + i < row.blocks ? load_float(FORMAT, at + i * BLOCK_BYTES) : 0;
+    }
     return values;
 }
 

@@ -1,4 +1,4 @@
-// TRI and DIAG_MASK_INF: keeps the diagonals from `lowest` to `highest`, where the main one is 0, and fills the rest.
+// TRI, DIAG and the DIAG_MASK ops: keeps the diagonals from `lowest` to `highest`, and fills the rest.
 #include "lib/kernel.glsl"
 
 #define OWN_ARGUMENTS int lowest; int highest; float filling;

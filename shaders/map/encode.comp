@@ -40,13 +40,6 @@ void put_nibbles() {
     }
 }
 
-// A GPU's own division is a few last places off, which would flip codes. Zero for a zero divisor.
-float divide(float a, float b) {
-    precise float rough = a / b;
-    precise float refined = rough + fma(-rough, b, a) / b;
-    return b == 0 ? 0 : refined;
-}
-
 // The first value of the largest magnitude.
 float extreme() {
     float found = 0;
@@ -55,9 +48,10 @@ float extreme() {
 }
 
 void put_linear_codes(uint bits, float origin, float scale, float zero_code) {
-    float inverse = divide(1, scale);
+    float inverse = rounded_quotient(1, scale);
     [[unroll]] for (uint i = 0; i < VALUES; i++) {
-        codes[i] = min(uint((values[i] - origin) * inverse + (zero_code + 0.5)), (1 << bits) - 1);
+        precise float code = (values[i] - origin) * inverse + (zero_code + 0.5);
+        codes[i] = min(uint(code), (1 << bits) - 1);
     }
     if (bits == 5) put_fields(4, 1);
     put_nibbles();
@@ -77,18 +71,25 @@ void encode_with_offset(uint bits) {
         least = min(least, values[i]);
         most = max(most, values[i]);
     }
-    float scale = divide(most - least, (1 << bits) - 1);
+    float scale = rounded_quotient(most - least, (1 << bits) - 1);
     put_half_word(half_bits(scale));
     put_half_word(half_bits(least));
     put_linear_codes(bits, least, scale, 0);
 }
 
-// Q8_0 and Q2_0, which round each value to a whole multiple of the scale.
-void encode_rounded(uint bits, float largest_multiple, int zero_code) {
-    float scale = divide(abs(extreme()), largest_multiple), inverse = divide(1, scale);
-    [[unroll]] for (uint i = 0; i < VALUES; i++) codes[i] = uint(int(round_away(values[i] * inverse)) + zero_code);
+// Halves go to the even side, as in ggml's SIMD code.
+void encode_q8_0() {
+    float largest = abs(extreme()), inverse = rounded_quotient(127, largest);
+    [[unroll]] for (uint i = 0; i < VALUES; i++) codes[i] = uint(int(roundEven(values[i] * inverse)));
+    put_half_word(half_bits(rounded_quotient(largest, 127)));
+    put_fields(0, 8);
+}
+
+void encode_q2_0() {
+    float scale = abs(extreme()), inverse = rounded_quotient(1, scale);
+    [[unroll]] for (uint i = 0; i < VALUES; i++) codes[i] = uint(round_away(values[i] * inverse) + 1);
     put_half_word(half_bits(scale));
-    put_fields(0, bits);
+    put_fields(0, 2);
 }
 
 void encode_q1_0() {
@@ -104,7 +105,7 @@ void encode_q1_0() {
 // Picks the nearest levels at a first scale, then fits the scale to them, weighing each value by its square.
 void encode_iq4_nl() {
     const float LEVELS[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
-    float inverse = divide(1, divide(extreme(), LEVELS[0])), correlation = 0, energy = 0;
+    float inverse = rounded_quotient(1, rounded_quotient(extreme(), LEVELS[0])), correlation = 0, energy = 0;
     [[unroll]] for (uint i = 0; i < VALUES; i++) {
         float level = LEVELS[0], weight = values[i] * values[i];
         codes[i] = 0;
@@ -116,7 +117,7 @@ void encode_iq4_nl() {
         correlation += weight * level * values[i];
         energy += weight * level * level;
     }
-    put_half_word(half_bits(divide(correlation, energy)));
+    put_half_word(half_bits(rounded_quotient(correlation, energy)));
     put_nibbles();
 }
 
@@ -130,12 +131,12 @@ void main() {
     cursor = item.at[0];
     switch (DST_TYPE) {
     case TYPE_Q1_0: encode_q1_0(); break;
-    case TYPE_Q2_0: encode_rounded(2, 1, 1); break;
+    case TYPE_Q2_0: encode_q2_0(); break;
     case TYPE_Q4_0: encode_centred(4); break;
     case TYPE_Q5_0: encode_centred(5); break;
     case TYPE_Q4_1: encode_with_offset(4); break;
     case TYPE_Q5_1: encode_with_offset(5); break;
-    case TYPE_Q8_0: encode_rounded(8, 127, 0); break;
+    case TYPE_Q8_0: encode_q8_0(); break;
     case TYPE_IQ4_NL: encode_iq4_nl(); break;
     }
 }

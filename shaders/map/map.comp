@@ -36,10 +36,13 @@ float evaluate(float a, float b) {
     case LEAKY_RELU: return a > 0 ? a : a * p.x;
     case XIELU: return (a > 0 ? p.y * a * a : p.x * (expm1(min(a, p.w)) - a)) + p.z * a;
     case SILU_BACK: return a * sigmoid(b) * (1 + b * (1 - sigmoid(b)));
-    case SIGMOID_BACK: return a * b * (1 - b);
+    case SIGMOID_BACK: return a * sigmoid(b) * (1 - sigmoid(b));
     default: return a;
     }
 }
+
+// ADD_ID adds nothing where the number picks no row.
+float picked_b(Item item, float b) { return PICKED == 2 && !item.has_row ? 0 : b; }
 
 vec4 input_quad(uint operand, uint type, Address at) {
     if (operand > INPUTS) return vec4(0);
@@ -50,7 +53,7 @@ void map_quad() {
     Item item = locate(GLOBAL_THREAD);
     if (!item.wanted) return;
     vec4 a = input_quad(1, A_TYPE, item.at[1]), b = input_quad(2, B_TYPE, item.at[2]);
-    [[unroll]] for (uint i = 0; i < 4; i++) a[i] = evaluate(a[i], b[i]);
+    [[unroll]] for (uint i = 0; i < 4; i++) a[i] = evaluate(a[i], picked_b(item, b[i]));
     store_quad(DST_TYPE, item.at[0], a);
 }
 
@@ -63,7 +66,7 @@ void map_elements() {
         if (INPUTS > 1) b[i] = load_element(B_TYPE, items[i].at[2]);
     }
     [[unroll]] for (uint i = 0; i < 4; i++) {
-        if (items[i].wanted) store_element(DST_TYPE, items[i].at[0], evaluate(a[i], b[i]));
+        if (items[i].wanted) store_element(DST_TYPE, items[i].at[0], evaluate(a[i], picked_b(items[i], b[i])));
     }
 }
 

@@ -24,15 +24,18 @@ ARGUMENTS(
     OWN_ARGUMENTS
 )
 
-// Where an item lies in each operand. One that is not `wanted` can be read, but must not be written.
+// Where an item lies in each operand. One that is not `wanted` can be read, but must not be written. One whose
+// number picks no row lies in the last.
 struct Item {
     Address at[PLACES];
     bool wanted;
+    bool has_row;
 };
 
 Item locate(uint number) {
     Item item;
     item.wanted = number < args.items;
+    item.has_row = true;
     number = min(number, args.items - 1);
     [[unroll]] for (uint i = 0; i < PLACES; i++) item.at[i] = args.start[i];
     for (uint axis = 0; axis < args.rank; axis++) {
@@ -43,8 +46,8 @@ Item locate(uint number) {
     }
 #if PICKING
     uint row = U32(item.at[OPERANDS]).v;
-    bool exists = row < args.pickable_rows && (!LONG_NUMBERS || U32(item.at[OPERANDS] + 4).v == 0);
-    item.wanted = item.wanted && (exists || PICKED != 0);
+    item.has_row = row < args.pickable_rows && (!LONG_NUMBERS || U32(item.at[OPERANDS] + 4).v == 0);
+    item.wanted = item.wanted && (item.has_row || PICKED != 0);
     item.at[PICKED] = advance(item.at[PICKED], min(row, args.pickable_rows - 1), args.picked_stride);
 #endif
     return item;

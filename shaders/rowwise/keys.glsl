@@ -10,6 +10,11 @@ uint rank_of(float value, bool descending) {
     return descending ? ~rising : rising;
 }
 
+float value_of(uint rank, bool descending) {
+    uint rising = descending ? ~rank : rank;
+    return uintBitsToFloat(rising ^ (uint(int(~rising) >> 31) | 0x80000000u));
+}
+
 Key sort_key(uint rank, uint column) { return packUint2x32(uvec2(column, rank)); }
 
 // Writes the key to a tensor of keys, or its column to one of I32.

@@ -4,11 +4,12 @@
 #include "lib/alibi.glsl"
 
 #define OWN_ARGUMENTS \
-    Tensor logits; Tensor mask; Tensor dst; Address sinks; Address partials; Alibi alibi; float scale;
+    Tensor logits; Tensor mask; Address sinks; Alibi alibi; float scale; Tensor dst; Address partials;
 #include "rowwise/team.glsl"
 
 layout(constant_id = 2) const uint STEPS = 8;
 layout(constant_id = 3) const uint MASK_TYPE = TYPE_F16;
+layout(constant_id = 4) const bool LOGARITHM = false;
 
 // Stands for the maximum of nothing but -inf, which could not be subtracted.
 const float LOWEST = -3e38;
@@ -31,7 +32,7 @@ float load_logits(Team team) {
     float largest = LOWEST;
     [[unroll]] for (uint step = 0; step < STEPS; step++) {
         if (!has_step(team, step)) continue;
-        values[step] = mix(vec4(-INFINITY), values[step], lessThan(step_columns(team, step), uvec4(team.end)));
+        values[step] = mix(vec4(-INFINITY), values[step], step_exists(team, step));
         largest = max(largest, max_of(values[step]));
     }
     return largest;
@@ -55,8 +56,9 @@ void main() {
     float largest = team_max(max(load_logits(team), sink)), sum = 0;
     [[unroll]] for (uint step = 0; step < STEPS; step++) {
         if (!has_step(team, step)) continue;
-        values[step] = exp(values[step] - largest);
-        sum += sum_of(values[step]);
+        vec4 powers = exp(values[step] - largest);
+        if (!LOGARITHM) values[step] = powers;
+        sum += sum_of(powers);
     }
 
     Address partials = advance(args.partials, team.row_number, 8 * args.parts.value);
@@ -68,6 +70,8 @@ void main() {
     float factor = exp(largest - whole.x) / (whole.y + exp(sink - whole.x));
     Address dst = row_address(args.dst, team.row);
     [[unroll]] for (uint step = 0; step < STEPS; step++) {
-        if (has_step(team, step)) store_step(team, step, TYPE_F32, dst, values[step] * factor);
+        if (!has_step(team, step)) continue;
+        vec4 results = LOGARITHM ? values[step] - whole.x - log(whole.y) : values[step] * factor;
+        store_step(team, step, TYPE_F32, dst, results);
     }
 }

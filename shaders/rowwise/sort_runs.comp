@@ -22,6 +22,8 @@ bool find_element(uint slot, out uvec4 index) {
     return index.x < shape.x && index.w < shape.w;
 }
 
+Key load_key(uvec4 index) { return sort_key(rank_of(F32(element_address(args.src, index)).v, DESCENDING), index.x); }
+
 // Orders each slot whose bit `distance` is clear with the one that differs from it by the bits `partner`.
 void exchange(uint distance, uint partner) {
     barrier();
@@ -38,8 +40,7 @@ void exchange(uint distance, uint partner) {
 void main() {
     uvec4 index;
     for (uint slot = THREAD; slot < GROUP_KEYS; slot += THREADS) {
-        bool exists = find_element(slot, index);
-        keys[slot] = exists ? sort_key(rank_of(F32(element_address(args.src, index)).v, DESCENDING), index.x) : LAST_KEY;
+        keys[slot] = find_element(slot, index) ? load_key(index) : LAST_KEY;
     }
     for (uint sorted = 1; sorted < RUN; sorted *= 2) {
         exchange(sorted, 2 * sorted - 1);

@@ -43,13 +43,19 @@ Team find_team() {
     return team;
 }
 
-// In each step a team covers four columns an invocation.
+// In each step a team covers four columns an invocation: neighbours if they are loaded together, or if the includer
+// defines NEIGHBOURING_COLUMNS.
 bool has_step(Team team, uint step) { return team.first + 4 * LANES * step < team.end; }
 
 uvec4 step_columns(Team team, uint step) {
     const uvec4 FOUR = uvec4(0, 1, 2, 3);
-    return team.first + 4 * LANES * step + (args.by_quads != 0 ? 4 * LANE + FOUR : LANE + LANES * FOUR);
+#ifndef NEIGHBOURING_COLUMNS
+    if (args.by_quads == 0) return team.first + LANES * (4 * step + FOUR) + LANE;
+#endif
+    return team.first + 4 * (LANES * step + LANE) + FOUR;
 }
+
+bvec4 step_exists(Team team, uint step) { return lessThan(step_columns(team, step), uvec4(team.end)); }
 
 vec4 load_step(Team team, uint step, uint type, Address row, float padding) {
     uvec4 columns = step_columns(team, step);
@@ -79,26 +85,54 @@ float sum_of(vec4 values) { return values.x + values.y + (values.z + values.w); 
 
 float max_of(vec4 values) { return max(max(values.x, values.y), max(values.z, values.w)); }
 
-shared float subgroup_totals[SUBGROUPS];
+shared uint subgroup_totals[SUBGROUPS];
 
-// Over each team. The whole workgroup must call it.
-#define TEAM_REDUCTION(name, combine, over_subgroup, identity) \
-    float name(float value) { \
+// Publishes the bits of a value that the subgroup's last invocation has.
+void share_subgroup_total(uint bits) {
+    barrier();
+    if (THREAD % SUBGROUP_SIZE == SUBGROUP_SIZE - 1) subgroup_totals[THREAD / SUBGROUP_SIZE] = bits;
+    barrier();
+}
+
+uint team_subgroup_total(uint n) { return subgroup_totals[(THREAD - LANE) / SUBGROUP_SIZE + n]; }
+
+// Over each team. The whole workgroup must call these, and `team_scan`.
+#define TEAM_REDUCTION(type, name, combine, over_subgroup, identity, to_bits, from_bits) \
+    type name(type value) { \
         if (LANES < SUBGROUP_SIZE) { \
             for (uint step = 1; step < LANES; step *= 2) value = combine(value, subgroupShuffleXor(value, step)); \
             return value; \
         } \
         value = over_subgroup(value); \
         if (LANES == SUBGROUP_SIZE) return value; \
-        barrier(); \
-        if (THREAD % SUBGROUP_SIZE == 0) subgroup_totals[THREAD / SUBGROUP_SIZE] = value; \
-        barrier(); \
+        share_subgroup_total(to_bits(value)); \
         value = identity; \
         for (uint i = THREAD % SUBGROUP_SIZE; i < LANES / SUBGROUP_SIZE; i += SUBGROUP_SIZE) { \
-            value = combine(value, subgroup_totals[(THREAD - LANE) / SUBGROUP_SIZE + i]); \
+            value = combine(value, from_bits(team_subgroup_total(i))); \
         } \
         return over_subgroup(value); \
     }
 #define ADDED(a, b) ((a) + (b))
-TEAM_REDUCTION(team_sum, ADDED, subgroupAdd, 0)
-TEAM_REDUCTION(team_max, max, subgroupMax, -INFINITY)
+TEAM_REDUCTION(float, team_sum, ADDED, subgroupAdd, 0, floatBitsToUint, uintBitsToFloat)
+TEAM_REDUCTION(float, team_max, max, subgroupMax, -INFINITY, floatBitsToUint, uintBitsToFloat)
+TEAM_REDUCTION(uint, team_sum, ADDED, subgroupAdd, 0, uint, uint)
+TEAM_REDUCTION(uint, team_max, max, subgroupMax, 0, uint, uint)
+
+// The sum over the team's earlier invocations, and over all of them.
+vec2 team_scan(float value) {
+    uint own = THREAD % SUBGROUP_SIZE, width = min(LANES, SUBGROUP_SIZE), place = own & width - 1;
+    for (uint step = 1; step < width; step *= 2) {
+        float earlier = subgroupShuffle(value, own - min(step, place));
+        value += place >= step ? earlier : 0;
+    }
+    float before = subgroupShuffle(value, own - min(1, place));
+    before = place > 0 ? before : 0;
+    if (LANES <= SUBGROUP_SIZE) return vec2(before, subgroupShuffle(value, own | width - 1));
+    share_subgroup_total(floatBitsToUint(value));
+    vec2 sums = vec2(0);
+    for (uint i = own; i < LANES / SUBGROUP_SIZE; i += SUBGROUP_SIZE) {
+        float total = uintBitsToFloat(team_subgroup_total(i));
+        sums += vec2(i < LANE / SUBGROUP_SIZE ? total : 0, total);
+    }
+    return vec2(before, 0) + subgroupAdd(sums);
+}

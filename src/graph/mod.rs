@@ -1,10 +1,12 @@
 //! A ggml graph as plain data, free of any host's layouts and numbering.
 
 mod dtype;
+mod families;
 mod op;
 mod tensor;
 
 pub use dtype::{DType, RunOrder, Storage};
+pub use families::*;
 pub use op::*;
 pub use tensor::{Layout, Region, Tensor};
 
@@ -26,7 +28,7 @@ impl Node {
 
     /// Whether it gives a value to every byte of its result's region, and changes nothing else.
     pub fn writes_exactly_its_result(&self) -> bool {
-        self.dst.is_contiguous() && self.op != Op::SetRows && !self.op.writes_sources()
+        self.dst.is_contiguous() && !self.op.keeps_part_of_result() && !self.op.writes_sources()
     }
 }
 

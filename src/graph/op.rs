@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::{ImageOp, SequenceOp, TrainingOp};
+
 /// An `f32` that compares by its bits, so that a graph can be the key of its plan.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Real(u32);
@@ -53,8 +55,27 @@ pub enum Op {
     Copy,
     /// Source: what repeats to fill `dst`.
     Repeat,
-    /// TRI, DIAG_MASK_INF and DIAG_MASK_ZERO. Keeps the elements whose column less their row lies from the first of
-    /// `diagonals` to the second, and fills the rest.
+    /// Sources: the first piece and the second.
+    Concat {
+        axis: u32,
+    },
+    /// SET and ACC. Sources: the base, and what replaces a part of it or is added there.
+    Patch(Patch),
+    /// PAD, PAD_REFLECT_1D and ROLL: the source, moved by `offsets` and continued past its edges.
+    Shift {
+        offsets: [i32; 4],
+        edge: Edge,
+    },
+    Arange {
+        start: Real,
+        step: Real,
+    },
+    TimestepEmbedding {
+        size: u32,
+        max_period: u32,
+    },
+    /// TRI, DIAG and the DIAG_MASK ops. Keeps the elements whose column less their row lies from the first of
+    /// `diagonals` to the second, and fills the rest. A source of one row stands for all rows.
     KeepBand {
         diagonals: [i32; 2],
         filling: Real,
@@ -77,7 +98,20 @@ pub enum Op {
         scale: Real,
         max_bias: Real,
     },
+    L2Norm {
+        epsilon: Real,
+    },
+    GroupNorm {
+        groups: u32,
+        epsilon: Real,
+    },
+    Sum,
     SumRows,
+    Mean,
+    CumulativeSum,
+    /// The columns of each row's largest values, in any order.
+    TopK,
+    Argmax,
     Argsort {
         descending: bool,
     },
@@ -97,13 +131,39 @@ pub enum Op {
         max_bias: Real,
         softcap: Real,
     },
+    Sequence(SequenceOp),
+    Image(ImageOp),
+    Training(TrainingOp),
 }
 
 impl Op {
     /// Whether it changes its sources as well as its result.
     pub fn writes_sources(&self) -> bool {
-        false
+        matches!(self, Self::Training(TrainingOp::AdamwStep | TrainingOp::SgdStep))
     }
+
+    /// Whether some of its result may keep the values that it had.
+    pub fn keeps_part_of_result(&self) -> bool {
+        use SequenceOp::{DeltaNet, Mamba};
+        matches!(self, Self::SetRows | Self::Sequence(Mamba { snapshots: 2.. } | DeltaNet { snapshots: 2.. }))
+    }
+}
+
+/// Where the second source of SET or ACC lies in the result, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Patch {
+    pub offset: u32,
+    pub strides: [u32; 3],
+    pub adds: bool,
+}
+
+/// What lies past the edges of a tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Edge {
+    Zero,
+    Wrap,
+    /// Rows are mirrored about their end elements.
+    Reflect,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -114,7 +174,7 @@ pub enum Binary {
     Div,
     /// The left is the gradient, and the right SiLU's argument.
     SiluBack,
-    /// The left is the gradient, and the right the sigmoid's value.
+    /// The left is the gradient, and the right the sigmoid's argument.
     SigmoidBack,
 }
 

@@ -96,6 +96,11 @@ impl Tensor {
         self
     }
 
+    /// The same elements, with axis `order[n]` in place n. The first axis of a quantised tensor cannot move.
+    pub fn permuted(self, order: [usize; 4]) -> Self {
+        Self { shape: order.map(|axis| self.shape[axis]), strides: order.map(|axis| self.strides[axis]), ..self }
+    }
+
     /// The same elements in another shape of the same size, unless that takes a copy.
     pub fn reshaped(self, shape: [u64; 4]) -> Option<Self> {
         if shape == self.shape {

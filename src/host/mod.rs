@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod dialect;
+mod families;
 mod library;
 mod measure;
 mod observable;

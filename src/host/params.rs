@@ -26,6 +26,10 @@ impl<'a> Params<'a> {
         self.int(index).cast_unsigned()
     }
 
+    pub fn counts<const N: usize>(&mut self, first: usize) -> [u32; N] {
+        std::array::from_fn(|index| self.count(first + index))
+    }
+
     pub fn real(&mut self, index: usize) -> Real {
         Real::new(f32::from_bits(self.count(index)))
     }

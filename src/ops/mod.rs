@@ -7,15 +7,22 @@ mod emitter;
 pub mod experts;
 mod format;
 pub mod get_rows;
+mod image;
 mod indexed;
 mod map;
 pub mod product;
 pub mod rope;
 pub mod rows;
 mod rowwise;
+mod sequence;
+mod training;
 
 pub use emitter::{Emitter, Temporaries};
-pub use map::copy::{copy, staged};
+pub use map::copy::{contiguous, copy, staged, with_dense_rows};
+
+use indexed::{masks, moves, series};
+use map::{arithmetic, assemble};
+use rowwise::{norms, select, soft_max, sort, sums};
 
 use crate::graph::{DType, Layout, Node, Op, Tensor};
 use crate::kernel::Target;
@@ -76,27 +83,47 @@ pub fn emit(node: &Node, out: &mut Emitter) -> Result<(), Declined> {
     if is_idle(node)? {
         return Ok(());
     }
+    let (dst, source) = (&node.dst, sources(node).map(|[first]| first));
     match node.op {
-        Op::Binary(op) => map::arithmetic::combine(op, sources(node)?, &node.dst, out),
-        Op::AddId => map::arithmetic::add_id(node, out),
-        Op::Unary(function) => map::arithmetic::unary(node, function, out),
-        Op::LeakyRelu { slope } => map::arithmetic::leaky_relu(node, slope, out),
-        Op::Xielu(parameters) => map::arithmetic::xielu(node, parameters, out),
-        Op::Fill(value) => map::arithmetic::fill(&node.dst, value.get(), out),
-        Op::Scale { factor, bias } => map::arithmetic::scale(node, factor, bias, out),
-        Op::Clamp { min, max } => map::arithmetic::clamp(node, min, max, out),
-        Op::Glu { kind, swapped } => map::arithmetic::glu(node, kind, swapped, out),
-        Op::Copy => copy(sources::<1>(node)?[0], &node.dst, out),
-        Op::Repeat => map::copy::repeat(sources::<1>(node)?[0], &node.dst, out),
-        Op::SetRows => map::copy::set_rows(node, out),
-        Op::KeepBand { diagonals, filling } => indexed::masks::keep_band(node, diagonals, filling, out),
-        Op::Alibi { heads, max_bias } => indexed::masks::add_alibi(node, heads, max_bias, out),
-        Op::SoftMax { scale, max_bias } => rowwise::soft_max::emit(node, scale.get(), max_bias.get(), out),
-        Op::SumRows => rowwise::sums::sum_rows(node, out),
-        Op::Argsort { descending } => rowwise::sort::argsort(node, descending, out),
+        Op::Binary(op) => arithmetic::combine(op, sources(node)?, dst, out),
+        Op::AddId => arithmetic::add_id(node, out),
+        Op::Unary(function) => arithmetic::unary(node, function, out),
+        Op::LeakyRelu { slope } => arithmetic::leaky_relu(node, slope, out),
+        Op::Xielu(parameters) => arithmetic::xielu(node, parameters, out),
+        Op::Fill(value) => arithmetic::fill(dst, value.get(), out),
+        Op::Scale { factor, bias } => arithmetic::scale(source?, [factor.get(), bias.get()], dst, out),
+        Op::Clamp { min, max } => arithmetic::clamp(node, min, max, out),
+        Op::Glu { kind, swapped } => arithmetic::glu(node, kind, swapped, out),
+
+        Op::Copy => copy(source?, dst, out),
+        Op::Repeat => map::copy::repeat(source?, dst, out),
         Op::GetRows => get_rows::emit(node, out),
+        Op::SetRows => map::copy::set_rows(node, out),
+        Op::Concat { axis } => assemble::concatenate(node, axis, out),
+        Op::Patch(patch) => assemble::patch(node, patch, out),
+        Op::Shift { offsets, edge } => moves::shift(node, offsets, edge, out),
+        Op::KeepBand { diagonals, filling } => masks::keep_band(node, diagonals, filling, out),
+        Op::Alibi { heads, max_bias } => masks::add_alibi(node, heads, max_bias, out),
+        Op::Arange { start, step } => series::count_up(node, start, step, out),
+        Op::TimestepEmbedding { size, max_period } => series::embed_timesteps(node, size, max_period, out),
+
+        Op::SoftMax { scale, max_bias } => soft_max::emit(node, scale.get(), max_bias.get(), out),
+        Op::L2Norm { epsilon } => norms::l2_norm(node, epsilon, out),
+        Op::GroupNorm { groups, epsilon } => norms::group_norm(node, groups, epsilon, out),
+        Op::Sum => sums::sum_all(source?, 1.0, dst, out),
+        Op::SumRows => sums::sum_rows(node, out),
+        Op::Mean => sums::mean(node, out),
+        Op::CumulativeSum => sums::running_sum(node, out),
+        Op::Argsort { descending } => sort::argsort(source?, descending, dst, out),
+        Op::TopK => select::largest(source?, dst, out),
+        Op::Argmax => select::argmax(node, out),
+
         Op::Norm { .. } | Op::Rope(_) => rows::RowTransform::of(node)?.emit(out),
         Op::MatMul { .. } | Op::MatMulId { .. } => product::Product::of(node)?.emit(out),
         Op::Attention { scale, max_bias, softcap } => attention::emit(node, [scale, max_bias, softcap], out),
+
+        Op::Sequence(op) => sequence::emit(node, op, out),
+        Op::Image(op) => image::emit(node, op, out),
+        Op::Training(op) => training::emit(node, op, out),
     }
 }

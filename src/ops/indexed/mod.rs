@@ -1,6 +1,8 @@
 //! Ops that compute each element of the result from its coordinates.
 
 pub mod masks;
+pub mod moves;
+pub mod series;
 
 use super::divisor::{divisor, ensure_divisible};
 use super::{Declined, Emitter, ensure, ensure_plain};
@@ -11,14 +13,14 @@ const THREADS: u32 = 128;
 const BATCH: u32 = 4;
 
 /// A dispatch of a shader built on `shaders/indexed/each.glsl`, to which an op adds its own constants and arguments.
-struct Each {
+pub struct Each {
     kernel: Kernel,
     groups: u64,
     arguments: Arguments,
 }
 
 impl Each {
-    fn new(shader: Shader, src: Option<&Tensor>, dst: &Tensor) -> Result<Self, Declined> {
+    pub fn new(shader: Shader, src: Option<&Tensor>, dst: &Tensor) -> Result<Self, Declined> {
         for tensor in src.into_iter().chain([dst]) {
             ensure_plain(tensor)?;
             ensure(tensor.dtype.is_float(), "it has no kernel for these types")?;
@@ -33,7 +35,12 @@ impl Each {
         })
     }
 
-    fn dispatch(self, out: &mut Emitter, own: impl FnOnce(Arguments) -> Arguments) -> Result<(), Declined> {
+    /// Appends a specialisation constant.
+    pub fn with(self, constant: impl Into<u32>) -> Self {
+        Self { kernel: self.kernel.with(constant), ..self }
+    }
+
+    pub fn dispatch(self, out: &mut Emitter, own: impl FnOnce(Arguments) -> Arguments) -> Result<(), Declined> {
         out.dispatch(self.kernel, self.groups, own(self.arguments))
     }
 }

@@ -31,8 +31,9 @@ pub fn unary(node: &Node, function: Unary, out: &mut Emitter) -> Result<(), Decl
     of_one_source(Map::activating(Formula::Activate, function), node, out)
 }
 
-pub fn scale(node: &Node, factor: Real, bias: Real, out: &mut Emitter) -> Result<(), Declined> {
-    of_one_source(Map::new(Formula::Scale, &[factor.get(), bias.get()]), node, out)
+pub fn scale(src: &Tensor, factor_and_bias: [f32; 2], dst: &Tensor, out: &mut Emitter) -> Result<(), Declined> {
+    ensure_shapes(src.shape == dst.shape)?;
+    Map::new(Formula::Scale, &factor_and_bias).emit(vec![View::of(dst)?, View::of(src)?], out)
 }
 
 pub fn clamp(node: &Node, min: Real, max: Real, out: &mut Emitter) -> Result<(), Declined> {

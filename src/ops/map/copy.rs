@@ -3,7 +3,7 @@
 use super::{Formula, Map, View, Walk};
 use crate::graph::{DType, Node, Tensor};
 use crate::kernel::{Cost, Shader};
-use crate::ops::{Declined, Emitter, ensure, ensure_shapes, get_rows, sources};
+use crate::ops::{Declined, Emitter, ensure, ensure_plain, ensure_shapes, get_rows, sources};
 
 /// The types that `shaders/map/encode.comp` writes.
 const ENCODABLE: &[DType] =
@@ -41,6 +41,16 @@ pub fn copy(src: &Tensor, dst: &Tensor, out: &mut Emitter) -> Result<(), Decline
 pub fn staged(src: &Tensor, dtype: DType, out: &mut Emitter) -> Result<Tensor, Declined> {
     let temporary = out.temporary(dtype, src.shape);
     copy(src, &temporary, out).map(|()| temporary)
+}
+
+/// `src` itself if it is contiguous, or else a copy.
+pub fn contiguous(src: &Tensor, out: &mut Emitter) -> Result<Tensor, Declined> {
+    if src.is_contiguous() { ensure_plain(src).map(|()| *src) } else { staged(src, src.dtype, out) }
+}
+
+/// `src` itself if its rows have no gaps, or else a copy.
+pub fn with_dense_rows(src: &Tensor, out: &mut Emitter) -> Result<Tensor, Declined> {
+    if src.has_dense_rows() { Ok(*src) } else { staged(src, src.dtype, out) }
 }
 
 pub fn repeat(src: &Tensor, dst: &Tensor, out: &mut Emitter) -> Result<(), Declined> {

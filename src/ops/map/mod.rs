@@ -1,6 +1,7 @@
 //! Ops in which each element of the result comes from one element of each source: arithmetic, and copies of all kinds.
 
 pub mod arithmetic;
+pub mod assemble;
 pub mod copy;
 mod walk;
 

@@ -57,6 +57,12 @@ impl Launch {
     }
 }
 
+/// A plain MUL_MAT, for ops that are made of one.
+pub fn multiply(weights: &Tensor, activations: &Tensor, dst: &Tensor, out: &mut Emitter) -> Result<(), Declined> {
+    let sources = vec![Some(*weights), Some(*activations)];
+    Product::of(&Node { op: Op::MatMul { exact: false }, dst: *dst, sources, observable: true })?.emit(out)
+}
+
 impl Product {
     pub fn of(node: &Node) -> Result<Self, Declined> {
         let [&weights, &activations] = sources(node)?;

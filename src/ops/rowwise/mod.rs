@@ -1,13 +1,15 @@
 //! Ops in which a row of the result depends on a whole row of the source.
 
+pub mod norms;
+pub mod select;
 pub mod soft_max;
 pub mod sort;
 pub mod sums;
 
 use super::divisor::{divisor, ensure_divisible};
-use super::{Declined, ensure, ensure_plain};
-use crate::graph::Tensor;
-use crate::kernel::{Arguments, Target};
+use super::{Declined, Emitter, ensure, ensure_plain};
+use crate::graph::{DType, Tensor};
+use crate::kernel::{Arguments, Kernel, Target};
 
 /// How rows are shared among invocations: the Rust side of `shaders/rowwise/team.glsl`.
 #[derive(Clone, Copy, Debug)]
@@ -35,8 +37,8 @@ impl Teams {
         // Several steps keep more loads in flight, once there are invocations enough to fill the device.
         let wanted_steps = (quads * tensors[0].rows() / (u64::from(target.cores) * 1024)).clamp(1, steps.min(4));
         let lanes = quads.div_ceil(wanted_steps).next_power_of_two().min(threads.into());
-        let parts = quads.div_ceil(lanes).div_ceil(steps);
-        let part_length = 4 * quads.div_ceil(parts).next_multiple_of(lanes);
+        let part_length = 4 * quads.div_ceil(quads.div_ceil(lanes * steps)).next_multiple_of(lanes);
+        let parts = shape[0].div_ceil(part_length).max(1);
         let aligned = tensors.iter().all(|tensor| tensor.has_rows_aligned_to(tensor.dtype.bytes_for(4)));
         ensure_divisible(shape[0].max(parts * tensors[0].rows()))?;
         Ok(Self { shape, threads, lanes, part_length, parts, by_quads: aligned && shape[0].is_multiple_of(4) })
@@ -58,5 +60,21 @@ impl Teams {
     fn arguments(&self) -> Arguments {
         let sizes = [self.shape[0], self.part_length, self.lanes.ilog2().into(), self.by_quads.into(), self.count()];
         Arguments::new().uints(sizes).uints([self.parts, self.shape[1], self.shape[2]].into_iter().flat_map(divisor))
+    }
+
+    /// Runs a kernel whose last arguments are its result and two floats for each part. If rows have several parts, a
+    /// first run without a result measures them.
+    fn measure_and_write(
+        &self,
+        kernel: Kernel,
+        own: Arguments,
+        dst: &Tensor,
+        out: &mut Emitter,
+    ) -> Result<(), Declined> {
+        let partials = (self.parts > 1).then(|| out.temporary(DType::F32, self.shape_of_partials(2)).region());
+        if partials.is_some() {
+            out.dispatch(kernel.clone(), self.groups(), own.clone().input(None).writes(partials))?;
+        }
+        out.dispatch(kernel, self.groups(), own.output(dst).reads(partials))
     }
 }

@@ -1,17 +1,16 @@
 //! ARGSORT: runs are sorted in shared memory, and then merged until each row is one.
 
-use crate::graph::{DType, Node};
+use crate::graph::{DType, Tensor};
 use crate::kernel::{Arguments, Kernel, Shader};
 use crate::ops::divisor::ensure_divisible;
-use crate::ops::{Declined, Emitter, ensure, ensure_f32, ensure_plain, ensure_shapes, sources};
+use crate::ops::{Declined, Emitter, ensure, ensure_f32, ensure_plain, ensure_shapes};
 
 /// Its keys fill the 16 KiB of shared memory that every device has.
 const LONGEST_RUN: u64 = 2048;
 const MERGE_THREADS: u32 = 128;
 const MERGE_WAYS: u64 = 4;
 
-pub fn argsort(node: &Node, descending: bool, out: &mut Emitter) -> Result<(), Declined> {
-    let ([src], dst) = (sources(node)?, &node.dst);
+pub fn argsort(src: &Tensor, descending: bool, dst: &Tensor, out: &mut Emitter) -> Result<(), Declined> {
     ensure_f32([src])?;
     ensure_plain(dst)?;
     ensure(dst.dtype == DType::I32, "its result is not I32")?;

@@ -1,0 +1,7 @@
+// ARANGE.
+#include "lib/kernel.glsl"
+
+#define OWN_ARGUMENTS float start; float step;
+#include "indexed/each.glsl"
+
+float value_at(uvec4 index) { return args.start + args.step * index.x; }

@@ -1,0 +1,69 @@
+// TOP_K and ARGMAX. A team finds the `count` largest values of its part, by searching bit by bit for a rank that
+// parts them from the rest. While a row has several parts, the values go to `dst_values` for another round.
+// The workgroup is one team or one subgroup, so all of it ends the search together.
+#include "lib/kernel.glsl"
+#include "rowwise/keys.glsl"
+
+#define OWN_ARGUMENTS Tensor src; Tensor src_columns; Tensor dst_values; Tensor dst_columns; uint count;
+#include "rowwise/team.glsl"
+
+layout(constant_id = 2) const uint STEPS = 4;
+
+const uint ABSENT = ~0u;
+
+// Low for large values.
+uvec4 ranks[STEPS];
+
+uint own_below(uint limit) {
+    uvec4 counts = uvec4(0);
+    [[unroll]] for (uint step = 0; step < STEPS; step++) counts += uvec4(lessThan(ranks[step], uvec4(limit)));
+    return counts.x + counts.y + counts.z + counts.w;
+}
+
+void select_column(Team team, uint place, uint column, uint rank) {
+    uvec4 index = uvec4(team.part * args.count + place, team.row);
+    if (args.src_columns.at != 0) column = U32(element_address(args.src_columns, uvec4(column, team.row))).v;
+    U32(element_address(args.dst_columns, index)).v = column;
+    if (args.dst_values.at != 0) F32(element_address(args.dst_values, index)).v = value_of(rank, true);
+}
+
+// Of equal values, the last wins.
+void select_one(Team team) {
+    uvec4 least = uvec4(ABSENT), last = uvec4(0);
+    [[unroll]] for (uint step = 0; step < STEPS; step++) least = min(least, ranks[step]);
+    uint rank = ~team_max(~min(min(least.x, least.y), min(least.z, least.w)));
+    [[unroll]] for (uint step = 0; step < STEPS; step++) {
+        last = mix(last, step_columns(team, step), equal(ranks[step], uvec4(rank)));
+    }
+    uint column = team_max(max(max(last.x, last.y), max(last.z, last.w)));
+    if (team.exists && LANE == 0) select_column(team, 0, column, rank);
+}
+
+void select_several(Team team) {
+    // At most `wanted` ranks lie below the limit, and any that are missing equal it.
+    uint wanted = min(args.count, team.end - team.first), limit = 0, below = 0;
+    for (uint bit = 1u << 31; bit != 0 && !subgroupAll(below == wanted); bit >>= 1) {
+        uint found = team_sum(own_below(limit | bit));
+        bool raise = found <= wanted && below < wanted;
+        limit |= raise ? bit : 0;
+        below = raise ? found : below;
+    }
+    uint own = own_below(limit), own_ties = own_below(limit + 1) - own;
+    uint place = uint(team_scan(own).x), tie_place = below + uint(team_scan(own_ties).x);
+    [[unroll]] for (uint i = 0; i < 4 * STEPS; i++) {
+        uint rank = ranks[i / 4][i % 4];
+        if (rank > limit || (rank == limit && tie_place >= wanted)) continue;
+        select_column(team, rank < limit ? place++ : tie_place++, step_columns(team, i / 4)[i % 4], rank);
+    }
+}
+
+void main() {
+    Team team = find_team();
+    [[unroll]] for (uint step = 0; step < STEPS; step++) {
+        vec4 values = load_step(team, step, TYPE_F32, row_address(args.src, team.row), 0);
+        [[unroll]] for (uint i = 0; i < 4; i++) ranks[step][i] = min(rank_of(values[i], true), ABSENT - 1);
+        ranks[step] = mix(uvec4(ABSENT), ranks[step], step_exists(team, step));
+    }
+    if (args.count == 1) select_one(team);
+    else select_several(team);
+}

@@ -1,0 +1,40 @@
+//! Ops that build their result from several pieces.
+
+use super::arithmetic::combine;
+use super::copy::copy;
+use crate::graph::{Binary, Node, Patch, Tensor};
+use crate::ops::{Declined, Emitter, ensure, ensure_shapes, indexed, sources};
+
+pub fn concatenate(node: &Node, axis: u32, out: &mut Emitter) -> Result<(), Declined> {
+    let ([first, second], dst, axis) = (sources(node)?, &node.dst, axis as usize);
+    ensure(first.dtype == dst.dtype && second.dtype == dst.dtype, "its types differ")?;
+    ensure_shapes(axis < 4 && first.shape[axis] + second.shape[axis] == dst.shape[axis])?;
+    let pieces = [dst.slice(axis, 0, first.shape[axis]), dst.slice(axis, first.shape[axis], second.shape[axis])];
+    ensure_shapes(pieces[0].shape == first.shape && pieces[1].shape == second.shape)?;
+    // Two copies into pieces that interleave would wait for one another.
+    let interleaved = pieces[0].region().overlaps(pieces[1].region());
+    if interleaved && dst.dtype.is_float() && first.has_dense_rows() && second.has_dense_rows() {
+        return indexed::moves::concatenate([first, second], axis, dst, out);
+    }
+    copy(first, &pieces[0], out)?;
+    copy(second, &pieces[1], out)
+}
+
+pub fn patch(node: &Node, patch: Patch, out: &mut Emitter) -> Result<(), Declined> {
+    let ([base, piece], dst) = (sources(node)?, &node.dst);
+    ensure(base.dtype == dst.dtype && !dst.dtype.is_quantised(), "it has no kernel for these types")?;
+    ensure_shapes(base.shape == dst.shape && dst.is_contiguous())?;
+    let [row, matrix, batch] = patch.strides.map(u64::from);
+    let strides = [dst.dtype.bytes_for(1), row, matrix, batch];
+    let place = Tensor { shape: piece.shape, strides, address: dst.address + u64::from(patch.offset), ..*dst };
+    let end = place.checked_bytes().and_then(|bytes| bytes.checked_add(patch.offset.into()));
+    ensure(end.is_some_and(|end| end <= dst.region().bytes), "its patch reaches outside the result")?;
+    if (base.address, base.strides) != (dst.address, dst.strides) {
+        copy(base, dst, out)?;
+    }
+    if patch.adds && piece.elements() > 0 {
+        combine(Binary::Add, [&place, piece], &place, out)
+    } else {
+        copy(piece, &place, out)
+    }
+}

@@ -1,0 +1,48 @@
+//! TOP_K and ARGMAX: each part of a row puts forward its largest values, in rounds until one part is left.
+
+use super::{Teams, sort};
+use crate::graph::{DType, Node, Tensor};
+use crate::kernel::{Kernel, Shader};
+use crate::ops::{Declined, Emitter, copy, ensure, ensure_f32, ensure_plain, ensure_shapes, sources, with_dense_rows};
+
+/// How many quads an invocation holds.
+const STEPS: u32 = 4;
+
+pub fn argmax(node: &Node, out: &mut Emitter) -> Result<(), Declined> {
+    let [rows, ..] = node.dst.shape;
+    ensure_shapes(node.dst.elements() == rows)?;
+    let column = Tensor { shape: [1, rows, 1, 1], strides: [4, node.dst.strides[0], 0, 0], ..node.dst };
+    largest(sources::<1>(node)?[0], &column, out)
+}
+
+/// Writes the columns of each row's largest values, as many as `dst` has room for, in no particular order.
+pub fn largest(src: &Tensor, dst: &Tensor, out: &mut Emitter) -> Result<(), Declined> {
+    ensure_f32([src])?;
+    ensure_plain(dst)?;
+    ensure(dst.dtype == DType::I32, "its result is not I32")?;
+    let count = dst.shape[0];
+    ensure_shapes(count <= src.shape[0] && dst.shape[1..] == src.shape[1..])?;
+    // Large enough that a round leaves a small share of each part.
+    let threads = (count.next_power_of_two() / 2).clamp(256, 1024) as u32;
+
+    let (mut values, mut columns) = (with_dense_rows(src, out)?, None);
+    loop {
+        let mut teams = Teams::new(&[&values], threads, STEPS.into(), out.target)?;
+        teams.threads = out.target.subgroup_size.max(teams.lanes as u32);
+        let kernel = Kernel::new(Shader::SelectLargest, teams.threads).with(STEPS);
+        let inputs = teams.arguments().input(&values).input(&columns);
+        if teams.parts == 1 {
+            return out.dispatch(kernel, teams.groups(), inputs.input(None).output(dst).uint(count));
+        }
+        if columns.is_none() && 4 * count > 4 * u64::from(STEPS) * teams.lanes {
+            let order = out.temporary(DType::I32, src.shape);
+            sort::argsort(src, true, &order, out)?;
+            return copy(&order.slice(0, 0, count), dst, out);
+        }
+        let mut shape = teams.shape_of_partials(count);
+        shape[0] -= count.saturating_sub(values.shape[0] - (teams.parts - 1) * teams.part_length);
+        let [next_values, next_columns] = [DType::F32, DType::I32].map(|dtype| out.temporary(dtype, shape));
+        out.dispatch(kernel, teams.groups(), inputs.output(&next_values).output(&next_columns).uint(count))?;
+        (values, columns) = (next_values, Some(next_columns));
+    }
+}
