@@ -30,6 +30,8 @@ pub enum Error {
     /// The host passed something that makes no sense.
     #[error("{0}")]
     Invalid(String),
+    #[error("a kernel waited in vain for the one before it; set GGML_VK_DISABLE_HANDOVER=1")]
+    Starved,
 }
 
 impl Error {

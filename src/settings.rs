@@ -29,6 +29,7 @@ pub struct Settings {
     pub integer_dot: bool,
     pub fusion: bool,
     pub graph_optimize: bool,
+    pub handover: bool,
     pub repack: bool,
     pub replay: bool,
 
@@ -83,6 +84,7 @@ impl Settings {
             integer_dot: !flag("GGML_VK_DISABLE_INTEGER_DOT_PRODUCT"),
             fusion: !flag("GGML_VK_DISABLE_FUSION"),
             graph_optimize: !flag("GGML_VK_DISABLE_GRAPH_OPTIMIZE"),
+            handover: !flag("GGML_VK_DISABLE_HANDOVER"),
             repack: !flag("GGML_VK_DISABLE_REPACK"),
             replay: !flag("GGML_VK_DISABLE_REPLAY"),
             profile: flag("GGML_VK_PERF_LOGGER").then(|| Profile {

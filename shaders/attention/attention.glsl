@@ -2,9 +2,18 @@
 // values follow one another; a *cell* is a key with its value. Scores are kept as powers of two.
 #include "lib/activation.glsl"
 #include "lib/alibi.glsl"
+#include "lib/divisor.glsl"
 
 layout(constant_id = 2) const uint KEY_SIZE = 128;
 layout(constant_id = 3) const uint VALUE_SIZE = 128;
+// How many heads share each head of keys and values, and how many of those there are.
+layout(constant_id = 4) const uint SHARED_HEADS = 1;
+layout(constant_id = 5) const uint CACHE_HEADS = 1;
+// No mask; one that serves all heads, and can be read four cells at a time; or any other.
+const uint NO_MASK = 0, COMMON_MASK = 1;
+layout(constant_id = 6) const uint MASK = NO_MASK;
+layout(constant_id = 7) const bool SOFTCAP = false;
+layout(constant_id = 8) const bool DST_HANDED_OVER = false;
 
 ARGUMENTS(
     Tensor queries;
@@ -18,20 +27,23 @@ ARGUMENTS(
     Address partial_sums;
     Address dst;
     // Among how many workgroups the cells are divided.
-    uint parts;
+    Divisor parts;
+    Divisor row_tiles;
+    // How many batches share one of keys and values.
+    Divisor shared_batches;
     float scale;
     float softcap;
     Alibi alibi;
 )
+
+#include "lib/handover.glsl"
 
 const float LOG2_E = 1.44269504;
 // Stands for minus infinity where two of them would be subtracted.
 const float NO_SCORE = -1e30;
 const uint PARTIAL_BYTES = 4 * VALUE_SIZE + 16;
 
-uint shared_heads() { return args.queries.shape.z / args.keys.shape.z; }
-
-uint row_count() { return args.queries.shape.y * shared_heads(); }
+uint row_count() { return args.queries.shape.y * SHARED_HEADS; }
 
 // A workgroup's share of the work.
 struct Job {
@@ -44,25 +56,30 @@ struct Job {
 };
 
 Job nth_job(uint n, uint slices, uint tile_rows) {
-    uint tiles = ceil_div(row_count(), tile_rows);
-    uvec4 place = unflatten(n, uvec4(slices, tiles, args.parts, 0));
-    uint head = place.w % args.keys.shape.z, batch = place.w / args.keys.shape.z;
+    uint slice = n % slices;
+    n /= slices;
     // Later tokens see more cells, so they start first.
-    uint first_row = (tiles - 1 - place.y) * tile_rows;
-    return Job(place.z, place.x, first_row, uvec2(head, batch / (args.queries.shape.w / args.keys.shape.w)), batch);
+    uint first_row = (args.row_tiles.value - 1 - peel(n, args.row_tiles)) * tile_rows, head = n % CACHE_HEADS;
+    n /= CACHE_HEADS;
+    uint part = peel(n, args.parts);
+    return Job(part, slice, first_row, uvec2(head, quotient(n, args.shared_batches)), n);
 }
 
 // Token, head and batch. Rows past the end repeat the last.
 uvec3 query_index(Job job, uint row) {
     row = min(job.first_row + row, row_count() - 1);
-    return uvec3(row / shared_heads(), job.matrix.x * shared_heads() + row % shared_heads(), job.batch);
+    return uvec3(row / SHARED_HEADS, job.matrix.x * SHARED_HEADS + row % SHARED_HEADS, job.batch);
 }
 
-Address mask_row(uvec3 query) { return row_address(args.mask, uvec3(query.x, query.yz % max(args.mask.shape.zw, 1))); }
+// A common mask has one batch, whose stride is then zero, or one for each of the queries'.
+Address mask_row(uvec3 query) {
+    if (MASK == NO_MASK) return 0ul;
+    return row_address(args.mask, MASK == COMMON_MASK ? uvec3(query.x, 0, query.z) : uvec3(query.x, query.yz % args.mask.shape.zw));
+}
 
 float mask_at(Address row, uint cell, uint end_cell) {
     if (cell >= end_cell) return -INFINITY;
-    return args.mask.at == 0 ? 0 : float(F16(advance(row, cell, 2)).v);
+    return MASK == NO_MASK ? 0 : float(F16(advance(row, cell, 2)).v);
 }
 
 struct Cells {
@@ -74,12 +91,12 @@ struct Cells {
 
 // `first` is a multiple of `step`, and so is `end`, but for the last part's.
 Cells cells_of(Job job, uint tile_rows, uint step) {
-    Cells cells = Cells(0, args.keys.shape.y, 0, args.mask.at == 0 ? args.keys.shape.y : 0);
-    if (args.live_cells != 0) {
-        uint last_token = query_index(job, tile_rows - 1).x;
+    Cells cells = Cells(0, args.keys.shape.y, 0, MASK == NO_MASK ? args.keys.shape.y : 0);
+    if (MASK == COMMON_MASK) {
+        uint last_token = query_index(job, tile_rows - 1).x, before = args.mask.shape.w > 1 ? job.batch * args.queries.shape.y : 0;
         uvec2 lowest = uvec2(-1), highest = uvec2(0);
-        for (uint token = query_index(job, 0).x + gl_SubgroupInvocationID; token <= last_token; token += SUBGROUP_SIZE) {
-            uvec4 live = U32x4(advance(args.live_cells, job.batch % args.mask.shape.w * args.queries.shape.y + token, 16)).v;
+        [[dont_unroll]] for (uint token = query_index(job, 0).x + gl_SubgroupInvocationID; token <= last_token; token += SUBGROUP_SIZE) {
+            uvec4 live = U32x4(advance(args.live_cells, before + token, 16)).v;
             lowest = min(lowest, live.xz);
             highest = max(highest, live.yx);
         }
@@ -87,34 +104,34 @@ Cells cells_of(Job job, uint tile_rows, uint step) {
         highest = subgroupMax(highest);
         cells = Cells(min(lowest.x, highest.x), highest.x, highest.y, lowest.y);
     }
-    uint first_step = cells.first / step, steps = ceil_div(ceil_div(cells.end, step) - first_step, args.parts);
+    uint first_step = cells.first / step, steps = quotient(ceil_div(cells.end, step) - first_step + args.parts.value - 1, args.parts);
     cells.first = (first_step + job.part * steps) * step;
     cells.end = min(cells.first + steps * step, cells.end);
     return cells;
 }
 
-float score_of(float product) {
-    float scaled = product * args.scale;
-    return LOG2_E * (args.softcap == 0 ? scaled : args.softcap * safe_tanh(scaled / args.softcap));
-}
+// The factor that kernels apply to the queries, and what then makes a score of a product.
+float query_scale() { return args.scale * (SOFTCAP ? 1 / args.softcap : LOG2_E); }
 
-uint dst_row(uvec3 query) { return query.y + args.queries.shape.z * (query.x + args.queries.shape.y * query.z); }
+float score_of(float product) { return SOFTCAP ? LOG2_E * args.softcap * safe_tanh(product) : product; }
+
+uint dst_row(uvec3 query) { return query.y + SHARED_HEADS * CACHE_HEADS * (query.x + args.queries.shape.y * query.z); }
 
 // Stores four of a row's final values from `first`, given the largest score and the sum of the weights.
 void store_final(uint row, uint first, vec4 values, float largest, float total) {
-    if (args.sinks != 0) total += exp2(LOG2_E * F32(advance(args.sinks, row % args.queries.shape.z, 4)).v - largest);
-    F32x4(advance(args.dst, row, 4 * VALUE_SIZE) + 4 * first).v = total == 0 ? vec4(0) : values / total;
+    if (args.sinks != 0) total += exp2(LOG2_E * F32(advance(args.sinks, row % (SHARED_HEADS * CACHE_HEADS), 4)).v - largest);
+    publish(DST_HANDED_OVER, advance(args.dst, row, 4 * VALUE_SIZE) + 4 * first, values * (total == 0 ? 0 : 1 / total));
 }
 
 // The same for the job's part of the cells.
 void store_part(Job job, uint row, uint first, vec4 values, float largest, float total) {
     if (job.first_row + row >= row_count() || first >= VALUE_SIZE) return;
     uint number = dst_row(query_index(job, row));
-    if (args.parts == 1) {
+    if (args.parts.value == 1) {
         store_final(number, first, values, largest, total);
         return;
     }
-    Address partial = advance(args.partial_sums, number * args.parts + job.part, PARTIAL_BYTES);
+    Address partial = advance(args.partial_sums, number * args.parts.value + job.part, PARTIAL_BYTES);
     F32x4(partial + 4 * first).v = values;
     if (first == 0) F32x2(partial + 4 * VALUE_SIZE).v = vec2(largest, total);
 }

@@ -9,11 +9,11 @@
 #include "lib/reduce.glsl"
 #include "attention/attention.glsl"
 
-layout(constant_id = 4) const bool STAGED = false;
+layout(constant_id = 9) const bool STAGED = false;
 // The blocks in a warp's step: one or two.
-layout(constant_id = 5) const uint BLOCKS = 1;
+layout(constant_id = 10) const uint BLOCKS = 1;
 // Wide values are cut into slices of this many patches, each with its own workgroups.
-layout(constant_id = 6) const uint VALUE_PATCHES = 4;
+layout(constant_id = 11) const uint VALUE_PATCHES = 4;
 
 const uint KEY_PATCHES = (KEY_SIZE + 31) / 32, SLICES = (VALUE_SIZE + 32 * VALUE_PATCHES - 1) / (32 * VALUE_PATCHES);
 const uint TILE_ROWS = STAGED ? 16 * WARPS : 16, STEP_CELLS = 16 * BLOCKS * (STAGED ? 1 : WARPS);
@@ -25,8 +25,11 @@ const uint HELD_VALUES = STAGED ? (STEP_VALUES + WARPS - 1) / WARPS : STEP_VALUE
 const uint STAGE_SLOTS = (STEP_KEYS + STEP_VALUES) * 2 * WARP_SIZE;
 shared uvec4 exchange[STAGED ? 2 * STAGE_SLOTS : 8 * THREADS];
 shared vec2 warp_totals[STAGED ? 1 : 16 * WARPS];
+shared uint warp_live[WARPS];
 
 Job job;
+Address key_head, value_head;
+uint last_cell;
 // Where the current step lies in `exchange`.
 uint side;
 // A key patch is 8 elements of two cells; a value patch, 4 elements of four.
@@ -42,23 +45,24 @@ Address masks[2];
 // The number in the step of the nth patch that this warp loads.
 uint held_patch(uint n) { return STAGED ? n * WARPS + WARP : n; }
 
-Address cell_address(Tensor cache, uint cell) { return row_address(cache, uvec3(min(cell, cache.shape.y - 1), job.matrix)); }
+// Cells past the last repeat it.
+Address cell_address(Tensor cache, Address head, uint cell) { return advance(head, min(cell, last_cell), cache.stride.y); }
 
 void load_keys(uint first_cell) {
     [[unroll]] for (uint n = 0; n < HELD_KEYS; n++) [[unroll]] for (uint j = 0; j < 2; j++) {
         uint number = held_patch(n), element = number % KEY_PATCHES * 32 + 8 * SEAT;
-        Address at = cell_address(args.keys, first_cell + number / KEY_PATCHES * 16 + QUAD / 2 * 4 + 2 * j + QUAD % 2);
-        bool exists = (STEP_KEYS % WARPS == 0 || number < STEP_KEYS) && (KEY_SIZE % 32 == 0 || element < KEY_SIZE);
-        held_keys[n][j] = exists ? U32x4(at + 2 * element).v : uvec4(0);
+        Address at = cell_address(args.keys, key_head + 16 * SEAT, first_cell + number / KEY_PATCHES * 16 + QUAD / 2 * 4 + 2 * j + QUAD % 2);
+        bool exists = (!STAGED || STEP_KEYS % WARPS == 0 || number < STEP_KEYS) && (KEY_SIZE % 32 == 0 || element < KEY_SIZE);
+        held_keys[n][j] = exists ? U32x4(at + number % KEY_PATCHES * 64).v : uvec4(0);
     }
 }
 
 void load_values(uint first_cell) {
     [[unroll]] for (uint n = 0; n < HELD_VALUES; n++) [[unroll]] for (uint i = 0; i < 4; i++) {
         uint number = held_patch(n), element = (job.slice * VALUE_PATCHES + number % VALUE_PATCHES) * 32 + 4 * QUAD;
-        Address at = cell_address(args.values, first_cell + number / VALUE_PATCHES * 16 + 4 * SEAT + i);
-        bool exists = (STEP_VALUES % WARPS == 0 || number < STEP_VALUES) && (VALUE_SIZE % (32 * VALUE_PATCHES) == 0 || element < VALUE_SIZE);
-        held_values[n][i] = exists ? U32x2(at + 2 * element).v : uvec2(0);
+        Address at = cell_address(args.values, value_head + 8 * QUAD, first_cell + number / VALUE_PATCHES * 16 + 4 * SEAT + i);
+        bool exists = (!STAGED || STEP_VALUES % WARPS == 0 || number < STEP_VALUES) && (VALUE_SIZE % (32 * VALUE_PATCHES) == 0 || element < VALUE_SIZE);
+        held_values[n][i] = exists ? U32x2(at + number % VALUE_PATCHES * 64).v : uvec2(0);
     }
 }
 
@@ -74,10 +78,10 @@ void stage_patches() {
     side = STAGE_SLOTS - side;
     [[unroll]] for (uint j = 0; j < 2; j++) {
         [[unroll]] for (uint n = 0; n < HELD_KEYS; n++) {
-            if (held_patch(n) < STEP_KEYS) exchange[staged_slot(held_patch(n), j)] = held_keys[n][j];
+            if (STEP_KEYS % WARPS == 0 || held_patch(n) < STEP_KEYS) exchange[staged_slot(held_patch(n), j)] = held_keys[n][j];
         }
         [[unroll]] for (uint n = 0; n < HELD_VALUES; n++) {
-            if (held_patch(n) < STEP_VALUES) exchange[staged_slot(STEP_KEYS + held_patch(n), j)] = by_element(held_values[n], j);
+            if (STEP_VALUES % WARPS == 0 || held_patch(n) < STEP_VALUES) exchange[staged_slot(STEP_KEYS + held_patch(n), j)] = by_element(held_values[n], j);
         }
     }
 }
@@ -97,33 +101,49 @@ void multiply_keys() {
         }
     }
     [[unroll]] for (uint block = 0; block < BLOCKS; block++) [[unroll]] for (uint j = 0; j < 2; j++) {
-        scores[block][j] = SUMS_VALUES(products[block][j]);
-    }
-    if (args.softcap == 0) {
-        [[unroll]] for (uint i = 0; i < 2 * BLOCKS; i++) scores[i / 2][i % 2] *= LOG2_E * args.scale;
-    } else {
-        [[unroll]] for (uint i = 0; i < 8 * BLOCKS; i++) scores[i / 8][i / 4 % 2][i % 4] = score_of(scores[i / 8][i / 4 % 2][i % 4]);
+        [[unroll]] for (uint i = 0; i < 4; i++) scores[block][j][i] = score_of(products[block][j][i]);
     }
 }
 
-vec4 mask_values[BLOCKS][2];
+// For each block and row, the mask of a seat's four cells, as halves.
+uvec2 mask_halves[BLOCKS][2];
+const uint MASKED_PAIR = 0xfc00fc00u;
 
 void load_mask(uint first_cell, uint end_cell) {
-    [[unroll]] for (uint i = 0; i < 8 * BLOCKS; i++) {
-        uint block = i / 8, j = i / 4 % 2;
-        mask_values[block][j][i % 4] = mask_at(masks[i / 2 % 2], first_cell + 16 * block + 4 * SEAT + 2 * j + i % 2, end_cell);
+    [[unroll]] for (uint block = 0; block < BLOCKS; block++) [[unroll]] for (uint which = 0; which < 2; which++) {
+        uint cell = first_cell + 16 * block + 4 * SEAT;
+        if (MASK == COMMON_MASK) {
+            mask_halves[block][which] = cell < end_cell ? U32x2(advance(masks[which], cell, 2)).v : uvec2(MASKED_PAIR);
+        } else [[unroll]] for (uint j = 0; j < 2; j++) {
+            vec2 pair = vec2(mask_at(masks[which], cell + 2 * j, end_cell), mask_at(masks[which], cell + 2 * j + 1, end_cell));
+            mask_halves[block][which][j] = to_halves(pair);
+        }
     }
 }
 
-// Returns a bit for each cell that any of the warp's rows sees, by seat, then block.
-uint apply_mask() {
+// A cell that no row sees may hold NaN, which a weight of zero would not remove.
+void clear_unseen_values() {
     uint live = 0;
-    [[unroll]] for (uint block = 0; block < BLOCKS; block++) [[unroll]] for (uint j = 0; j < 2; j++) {
-        bvec4 seen = notEqual(mask_values[block][j], vec4(-INFINITY));
-        scores[block][j] = mix(vec4(-INFINITY), scores[block][j] + slopes.xxyy * mask_values[block][j], seen);
-        live |= (uint(seen.x || seen.z) | uint(seen.y || seen.w) << 1) << 4 * block + 2 * j;
+    [[unroll]] for (uint i = 0; i < 4 * BLOCKS; i++) {
+        uint seen = mask_halves[i / 4][0][i / 2 % 2] ^ MASKED_PAIR | mask_halves[i / 4][1][i / 2 % 2] ^ MASKED_PAIR;
+        live |= uint((seen & 0xffffu << 16 * (i % 2)) != 0) << i;
     }
-    return warp_or(live << 8 * SEAT) >> 8 * SEAT;
+    live = warp_or(live << 8 * SEAT);
+    if (STAGED) {
+        warp_live[WARP] = live;
+        barrier();
+        [[unroll]] for (uint warp = 0; warp < WARPS; warp++) live |= warp_live[warp];
+    }
+    [[unroll]] for (uint n = 0; n < HELD_VALUES; n++) [[unroll]] for (uint i = 0; i < 4; i++) {
+        if ((live >> 8 * SEAT + held_patch(n) / VALUE_PATCHES % BLOCKS * 4 + i & 1) == 0) held_values[n][i] = uvec2(0);
+    }
+}
+
+void apply_mask() {
+    [[unroll]] for (uint block = 0; block < BLOCKS; block++) [[unroll]] for (uint j = 0; j < 2; j++) {
+        vec4 mask = vec4(unpackHalf2x16(mask_halves[block][0][j]), unpackHalf2x16(mask_halves[block][1][j]));
+        scores[block][j] = mix(scores[block][j] + slopes.xxyy * mask, mask, isinf(mask));
+    }
 }
 
 uvec4 weights[BLOCKS];
@@ -146,53 +166,46 @@ void weigh() {
     }
 }
 
-// `masked` is a constant.
-void multiply_values(bool masked, uint live) {
+void multiply_values() {
     UNROLLED for (uint block = 0; block < BLOCKS; block++) {
-        // A masked cell may hold NaN, which a weight of zero would not remove.
-        uvec4 cell_bits = (uvec4(live) >> 4 * block + uvec4(0, 1, 2, 3) & 1) * 0xffffu;
-        uvec2 keep = cell_bits.xz | cell_bits.yw << 16;
         UNROLLED for (uint n = 0; n < VALUE_PATCHES; n++) UNROLLED for (uint j = 0; j < 2; j++) {
             uint number = block * VALUE_PATCHES + n;
             uvec4 values = STAGED ? exchange[staged_slot(STEP_KEYS + number, j)] : by_element(held_values[number % HELD_VALUES], j);
-            if (masked) values &= keep.xyxy;
             sums[n][2 * j] = multiply_add(weights[block], values.xy, sums[n][2 * j]);
             sums[n][2 * j + 1] = multiply_add(weights[block], values.zw, sums[n][2 * j + 1]);
         }
     }
 }
 
+// Loads are unconditional, since compilers shuffle the registers of one that may not happen.
 void attend(Cells cells) {
     uint own = STAGED ? 0 : WARP * 16 * BLOCKS;
-    if (cells.first + own < cells.end) {
-        load_keys(cells.first + own);
-        load_values(cells.first + own);
+    if (warp_agrees(cells.first + own >= cells.end)) return;
+    if (STAGED) {
+        load_keys(cells.first);
+        load_values(cells.first);
     }
     [[dont_unroll]] for (uint start = cells.first; start < cells.end; start += STEP_CELLS) {
-        uint first = start + own, next = first + STEP_CELLS;
-        if (warp_agrees(first >= cells.end)) break;
-        if (STAGED) {
-            stage_patches();
-            if (next < cells.end) {
-                load_keys(next);
-                load_values(next);
-            }
-            barrier();
-        }
+        uint first = start + own;
+        if (!STAGED && warp_agrees(first >= cells.end)) break;
         bool masked = !warp_agrees(first >= cells.first_plain && first + 16 * BLOCKS <= cells.end_plain);
         if (masked) load_mask(first, cells.end);
-        multiply_keys();
-        if (!STAGED && next < cells.end) load_keys(next);
-
-        if (masked) {
-            uint live = apply_mask();
-            weigh();
-            multiply_values(true, live);
-        } else {
-            weigh();
-            multiply_values(false, 0);
+        if (!STAGED) {
+            load_keys(first);
+            load_values(first);
         }
-        if (!STAGED && next < cells.end) load_values(next);
+        if (STAGED) {
+            if (masked) clear_unseen_values();
+            stage_patches();
+            load_keys(first + STEP_CELLS);
+            load_values(first + STEP_CELLS);
+            barrier();
+        }
+        multiply_keys();
+        if (masked) apply_mask();
+        weigh();
+        if (!STAGED && masked) clear_unseen_values();
+        multiply_values();
     }
 }
 
@@ -217,7 +230,7 @@ void join_warps() {
             if (n < VALUE_PATCHES && row < rows) exchange[256 * WARP + (slot ^ row % 2)] = floatBitsToUint(PATCH_SUMS(n % VALUE_PATCHES, i % 4));
         }
         barrier();
-        for (uint slot = THREAD; slot < 16 * rows; slot += THREADS) {
+        [[dont_unroll]] for (uint slot = THREAD; slot < 16 * rows; slot += THREADS) {
             uint row = slot / 16, element = first_patch * 32 + slot % 16 * 4;
             float top = NO_SCORE, total = 0;
             vec4 values = vec4(0);
@@ -234,6 +247,9 @@ void join_warps() {
 
 void main() {
     job = nth_job(GROUP, SLICES, TILE_ROWS);
+    key_head = row_address(args.keys, uvec3(0, job.matrix));
+    value_head = row_address(args.values, uvec3(0, job.matrix)) + job.slice * VALUE_PATCHES * 64;
+    last_cell = args.keys.shape.y - 1;
     vec4 raw[2][KEY_PATCHES][2];
     [[unroll]] for (uint which = 0; which < 2; which++) {
         uvec3 query = query_index(job, (STAGED ? 16 * WARP : 0) + QUAD + 8 * which);
@@ -247,7 +263,7 @@ void main() {
     }
     Cells cells = cells_of(job, TILE_ROWS, STAGED ? STEP_CELLS : 16 * BLOCKS);
     [[unroll]] for (uint i = 0; i < 2 * KEY_PATCHES; i++) {
-        vec4 first = raw[0][i / 2][i % 2], second = raw[1][i / 2][i % 2];
+        vec4 first = raw[0][i / 2][i % 2] * query_scale(), second = raw[1][i / 2][i % 2] * query_scale();
         queries[i / 2][i % 2] = uvec4(to_halves(first.xy), to_halves(second.xy), to_halves(first.zw), to_halves(second.zw));
     }
     [[unroll]] for (uint i = 0; i < 4 * VALUE_PATCHES; i++) sums[i / 4][i % 4] = Sums(0);

@@ -11,12 +11,12 @@ void main() {
 
     vec4 sums = vec4(0);
     float largest = NO_SCORE, total = 0;
-    for (uint start = 0; start < args.parts; start += AT_ONCE) {
+    for (uint start = 0; start < args.parts.value; start += AT_ONCE) {
         vec4 values[AT_ONCE];
         vec2 largest_and_total[AT_ONCE];
         [[unroll]] for (uint i = 0; i < AT_ONCE; i++) {
-            Address partial = advance(args.partial_sums, row * args.parts + start + i, PARTIAL_BYTES);
-            bool exists = start + i < args.parts;
+            Address partial = advance(args.partial_sums, row * args.parts.value + start + i, PARTIAL_BYTES);
+            bool exists = start + i < args.parts.value;
             values[i] = exists ? F32x4(partial + 4 * first).v : vec4(0);
             largest_and_total[i] = exists ? F32x2(partial + 4 * VALUE_SIZE).v : vec2(NO_SCORE, 0);
         }

@@ -3,9 +3,9 @@
 #include "lib/kernel.glsl"
 #include "attention/attention.glsl"
 
-layout(constant_id = 4) const uint ROWS = 4;
-layout(constant_id = 5) const uint KEY_TYPE = TYPE_F16;
-layout(constant_id = 6) const uint VALUE_TYPE = TYPE_F16;
+layout(constant_id = 9) const uint ROWS = 4;
+layout(constant_id = 10) const uint KEY_TYPE = TYPE_F16;
+layout(constant_id = 11) const uint VALUE_TYPE = TYPE_F16;
 
 const uint KEY_FOURS = KEY_SIZE / 4, OWN_FOURS = (VALUE_SIZE / 4 + THREADS - 1) / THREADS;
 
@@ -33,7 +33,7 @@ void main() {
     float slopes[ROWS], largest[ROWS], totals[ROWS];
     [[unroll]] for (uint row = 0; row < ROWS; row++) {
         uvec3 query = query_index(job, row);
-        for (uint i = THREAD; i < KEY_FOURS; i += THREADS) queries[row][i] = F32x4(row_address(args.queries, query) + 16 * i).v;
+        for (uint i = THREAD; i < KEY_FOURS; i += THREADS) queries[row][i] = query_scale() * F32x4(row_address(args.queries, query) + 16 * i).v;
         masks[row] = mask_row(query);
         slopes[row] = LOG2_E * alibi_slope(args.alibi, query.y);
         largest[row] = NO_SCORE;

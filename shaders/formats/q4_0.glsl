@@ -11,6 +11,9 @@ Unit fetch_unit(Row row, uint unit) {
     return Unit(uvec4[](body_chunk(row, 2 * unit, 0), body_chunk(row, 2 * unit + 1, 0)), side_halves(row, unit));
 }
 
+#define RUN_BYTES(raw, run) raw.codes[run / 2]
+#define RUN_NIBBLE(run) (run % 2)
+
 Run decode_run(Unit raw, uint unit, uint run) {
-    return Run(nibbles(raw.codes[run / 2], run % 2), unpackHalf2x16(raw.scales)[run / 2], 0);
+    return Run(nibbles(RUN_BYTES(raw, run), RUN_NIBBLE(run)), unpackHalf2x16(raw.scales)[run / 2], 0);
 }

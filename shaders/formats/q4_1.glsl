@@ -16,7 +16,10 @@ Unit fetch_unit(Row row, uint unit) {
     return raw;
 }
 
+#define RUN_BYTES(raw, run) raw.codes[run / 2]
+#define RUN_NIBBLE(run) (run % 2)
+
 Run decode_run(Unit raw, uint unit, uint run) {
     vec2 line = unpackHalf2x16(raw.scale_and_offset[run / 2]);
-    return Run(nibbles(raw.codes[run / 2], run % 2), line.x, line.y);
+    return Run(nibbles(RUN_BYTES(raw, run), RUN_NIBBLE(run)), line.x, line.y);
 }

@@ -14,6 +14,9 @@ Unit fetch_unit(Row row, uint unit) {
     return Unit(body_chunk(row, block, 0), uvec4[](body_chunk(row, block, first), body_chunk(row, block, first + 1)));
 }
 
+#define RUN_BYTES(raw, run) raw.codes[run % 2]
+#define RUN_NIBBLE(run) (run / 2)
+
 Run decode_run(Unit raw, uint unit, uint run) {
-    return scaled_by_header(nibbles(raw.codes[run % 2], run / 2), raw.header, unit, run);
+    return scaled_by_header(nibbles(RUN_BYTES(raw, run), RUN_NIBBLE(run)), raw.header, unit, run);
 }

@@ -8,6 +8,8 @@
 //   Unit fetch_unit(Row row, uint unit);            only loads, so that it can run well ahead of its use
 //   Run decode_run(Unit raw, uint unit, uint run);  `run` is a constant wherever speed matters
 //
+// One whose codes are plain nibbles also defines RUN_BYTES(raw, run) and RUN_NIBBLE(run), the arguments of `nibbles`,
+// with which the hottest kernels spare themselves the shifts.
 // One that keeps a table in shared memory defines HAS_TABLE and fills it in `void prepare_decoder()`, which every
 // kernel's whole workgroup calls before it decodes.
 #include "lib/runs.glsl"

@@ -26,17 +26,19 @@ struct Tensor {
     uvec4 stride;
 };
 
+#define HEADER uint first_group; uint group_count; Address alarm;
+
 // Declares the fields of `args`.
 #if INDIRECT_ARGUMENTS
 // They are copied whole, because Mesa 22 reads any single component of a vector behind an address as its first.
 #define ARGUMENTS(fields) \
     struct Arguments { fields }; \
     layout(buffer_reference, scalar, buffer_reference_align = 16) readonly restrict buffer Stored { Arguments v; }; \
-    layout(push_constant) uniform Launch { uint first_group; uint group_count; Stored arguments; } launch; \
+    layout(push_constant) uniform Launch { HEADER Stored arguments; } launch; \
     Arguments args = launch.arguments.v;
 #else
 #define ARGUMENTS(fields) \
-    layout(push_constant, scalar) uniform Launch { uint first_group; uint group_count; fields } launch;
+    layout(push_constant, scalar) uniform Launch { HEADER fields } launch;
 #define args launch
 #endif
 

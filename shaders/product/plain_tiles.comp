@@ -5,8 +5,8 @@
 #include "product/product.glsl"
 
 // The workgroup is TILE_ROWS / 4 by TILE_COLUMNS / 4 invocations.
-layout(constant_id = 10) const uint TILE_ROWS = 64;
-layout(constant_id = 11) const uint TILE_COLUMNS = 64;
+layout(constant_id = 18) const uint TILE_ROWS = 64;
+layout(constant_id = 19) const uint TILE_COLUMNS = 64;
 
 // A step holds 64 values of each line, in fours. The padding keeps neighbouring lines in different banks.
 const uint LINE = 16 + 1;
@@ -38,7 +38,7 @@ void main() {
         rows[i] = line < TILE_ROWS / 2 ? pair_row(tile.matrix, pair, 0) : pair_row(tile.matrix, pair, 1);
     }
     [[unroll]] for (uint i = 0; i < COLUMN_LOADS; i++) {
-        columns[i] = row_address(args.activations, tile_column(tile, (i * THREADS + THREAD) / 4));
+        columns[i] = row_address(args.activations, column_index(tile_column(tile, (i * THREADS + THREAD) / 4)));
     }
 
     uint own_row = THREAD % ROW_THREADS, own_column = THREAD / ROW_THREADS;
@@ -80,7 +80,8 @@ void main() {
     for (uint j = 0; j < 4; j++) for (uint i = 0; i < 2; i++) {
         uint pair = first_pair + own_row + i * ROW_THREADS, column = own_column + j * COLUMN_THREADS;
         if (pair < pair_count() && column < tile.count) {
-            finish(tile, load_ending(pair, tile_column(tile, column)), vec2(sums[j][i], sums[j][i + 2]));
+            uvec3 index = column_index(tile_column(tile, column));
+            finish(tile, pair, index, load_ending(pair, index), vec2(sums[j][i], sums[j][i + 2]));
         }
     }
 }

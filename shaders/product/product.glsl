@@ -2,19 +2,38 @@
 //
 // Kernels compute rows in *pairs*, chosen so that the ops fused behind the product need nothing more: a gate with its
 // up row, the two elements that RoPE turns together, or else neighbours.
+// Much is a constant here because a decoding step lasts microseconds, and a few divisions take a good part of one.
 #include "lib/activation.glsl"
+#include "lib/divisor.glsl"
 #include "lib/format.glsl"
 #include "lib/rotation.glsl"
 
+// One matrix times one matrix of columns; batches of both; or a matrix for each column, chosen by routing.
+const uint FLAT = 0, BATCHED = 1, BY_EXPERT = 2;
 const uint NO_FUNCTION = 0xffffffffu;
+// How an operand is read or written. Numbered as `ops::product::Use`.
+const uint ABSENT = 0, PLAIN = 1, HANDED_OVER = 2;
 
-layout(constant_id = 5) const bool ROUTED = false;
-layout(constant_id = 6) const bool GATED = false;
-layout(constant_id = 7) const uint FUNCTION = NO_FUNCTION;
-layout(constant_id = 8) const uint ROTATION = NOT_ROTATED;
-layout(constant_id = 9) const uint DST_TYPE = TYPE_F32;
+layout(constant_id = 5) const uint BATCHING = FLAT;
+// How many experts a token goes to.
+layout(constant_id = 6) const uint SLOTS = 1;
+layout(constant_id = 7) const bool GATED = false;
+layout(constant_id = 8) const uint FUNCTION = NO_FUNCTION;
+layout(constant_id = 9) const uint ROTATION = NOT_ROTATED;
+layout(constant_id = 10) const uint HEAD_PAIRS = 1;
+layout(constant_id = 11) const uint TURNING_PAIRS = 1;
+layout(constant_id = 12) const uint ADDEND = ABSENT;
+layout(constant_id = 13) const uint SECOND_ADDEND = ABSENT;
+layout(constant_id = 14) const uint DST = PLAIN;
+layout(constant_id = 15) const uint DST_TYPE = TYPE_F32;
+// The bytes between the numbers that say which of dst's columns each column goes to. Zero if there are none.
+layout(constant_id = 16) const uint DST_NUMBER_STRIDE = 0;
+// Whether a pair is one aligned vector in dst and the addends.
+layout(constant_id = 17) const bool ADJACENT_PAIRS = false;
 
-// A tensor of the result's shape. Absent if `at` is zero.
+const bool ROUTED = BATCHING == BY_EXPERT;
+
+// A tensor of the result's shape.
 struct Operand {
     Address at;
     uvec4 stride;
@@ -29,23 +48,23 @@ ARGUMENTS(
     // Added to the up rows if GATED, else last of all.
     Operand second_addend;
     Operand dst;
-    // Which of dst's columns each column goes to.
     Address dst_numbers;
     Address rope_table;
     // Expert numbers for the vector kernels, the output of group_by_expert.comp for the tiled ones.
     Address routing;
     Address partial_sums;
     Address arrivals;
-    uint dst_number_stride;
-    uint dst_columns;
-    uint head_pairs;
-    uint turning_pairs;
-    // The bytes between two tokens' expert numbers, or the number of tiles.
-    uint routing_stride;
-    float epsilon;
     // Among how many workgroups the rows (in vector kernels) or the spans (in tiled ones) are divided.
-    uint parts;
+    Divisor parts;
+    // The sets of columns, or tiles, in all.
+    Divisor sets;
+    // The bytes between two tokens' expert numbers.
+    uint routing_stride;
+    uint dst_columns;
+    float epsilon;
 )
+
+#include "lib/handover.glsl"
 
 uint pair_count() { return GATED ? args.weights.shape.y : ceil_div(args.weights.shape.y, 2); }
 
@@ -53,15 +72,18 @@ uint pair_count() { return GATED ? args.weights.shape.y : ceil_div(args.weights.
 uvec2 rows_of(uint pair) {
     if (GATED) return uvec2(pair);
     if (ROTATION != ROTATED_HALVES) return 2 * pair + uvec2(0, 1);
-    uint in_head = pair % args.head_pairs;
-    return 2 * (pair - in_head) + rotation_pair(ROTATION, in_head, args.turning_pairs, 0);
+    uint in_head = pair % HEAD_PAIRS;
+    return 2 * (pair - in_head) + rotation_pair(ROTATION, in_head, TURNING_PAIRS, 0);
 }
 
 // One of the two rows of a pair. Pairs past the end repeat the last.
 Row pair_row(uvec2 matrix, uint pair, uint which) {
     Tensor weights = args.weights;
     if (GATED && which == 1) weights.at = args.up_weights;
-    return weight_row(weights, uvec3(min(rows_of(min(pair, pair_count() - 1))[which], weights.shape.y - 1), matrix));
+    if (BATCHING == FLAT) weights.shape.zw = uvec2(1);
+    uint row = rows_of(min(pair, pair_count() - 1))[which];
+    if (!GATED && !ADJACENT_PAIRS) row = min(row, weights.shape.y - 1);
+    return weight_row(weights, uvec3(row, matrix));
 }
 
 // Some of the columns that one matrix of weights multiplies.
@@ -79,11 +101,15 @@ Columns routed_columns(uint expert, uint first, uint count) {
 }
 
 // Columns are numbered through all of the activations' batches, so those that share a matrix follow one another.
-uvec3 column_index(uint number) { return unflatten(number, args.activations.shape.yzw); }
+uvec3 column_index(uint number) {
+    if (BATCHING == FLAT) return uvec3(number, 0, 0);
+    return ROUTED ? uvec3(number % SLOTS, number / SLOTS, 0) : unflatten(number, args.activations.shape.yzw);
+}
 
 // The nth set of up to `width` columns of a product without routing.
 Columns nth_columns(uint n, uint width) {
     uvec4 shape = args.activations.shape;
+    if (BATCHING == FLAT) return Columns(uvec2(0), n * width, min(width, shape.y - n * width), false);
     uint per_matrix = shape.y * (shape.z / args.weights.shape.z), sets = ceil_div(per_matrix, width);
     uint batch = n / sets, first = n % sets * width;
     uvec2 matrix = uvec2(batch % args.weights.shape.z, batch / args.weights.shape.z / (shape.w / args.weights.shape.w));
@@ -91,10 +117,10 @@ Columns nth_columns(uint n, uint width) {
 }
 
 // The same where routing gives each column its own expert.
-Columns nth_vectors(uint n, uint width) {
+Columns nth_vectors(uint n, uint width, bool routing_handed_over) {
     if (!ROUTED) return nth_columns(n, width);
-    uvec3 column = column_index(n);
-    return routed_columns(U32(advance(args.routing, column.y, args.routing_stride) + 4 * column.x).v, n, 1);
+    Address number = advance(args.routing, n / SLOTS, args.routing_stride) + 4 * (n % SLOTS);
+    return routed_columns(await_word(routing_handed_over, number), n, 1);
 }
 
 // The same where routed columns have been grouped by expert. Spare tiles are empty.
@@ -105,56 +131,74 @@ Columns nth_tile(uint n, uint width) {
 }
 
 // Columns past the end repeat the last.
-uvec3 tile_column(Columns tile, uint n) {
+uint tile_column(Columns tile, uint n) {
     uint number = tile.first + min(n, tile.count - 1);
-    return column_index(ROUTED ? U32(advance(advance(args.routing, args.routing_stride, 16), number, 4)).v : number);
+    return ROUTED ? U32(advance(advance(args.routing, args.sets.value, 16), number, 4)).v : number;
 }
 
 // All that `finish` needs from memory, apart so that it can be loaded while the sums are made.
 struct Ending {
-    uvec2 rows;
-    uvec3 column;
     vec2 addend;
     vec2 second_addend;
     vec2 turn;
+    uint dst_column;
 };
 
-vec2 load_pair(Operand operand, uvec2 rows, uvec3 column) {
-    if (operand.at == 0) return vec2(0);
-    Address at = advance(operand.at, column, operand.stride.yzw);
-    uvec2 inside = min(rows, args.weights.shape.y - 1);
-    return vec2(F32(advance(at, inside.x, operand.stride.x)).v, F32(advance(at, inside.y, operand.stride.x)).v);
+Address element_of(Operand operand, uint row, uvec3 column) {
+    return advance(advance(operand.at, column, operand.stride.yzw), row, ADJACENT_PAIRS ? 4 : operand.stride.x);
+}
+
+vec2 load_pair(uint use, Operand operand, uint pair, uvec3 column) {
+    if (use == ABSENT) return vec2(0);
+    uvec2 rows = rows_of(pair);
+    Address first = element_of(operand, rows.x, column);
+    if (ADJACENT_PAIRS) return use == HANDED_OVER ? uintBitsToFloat(HandedU32x2(first).v) : F32x2(first).v;
+    Address second = element_of(operand, min(rows.y, args.weights.shape.y - 1), column);
+    return use == HANDED_OVER ? uintBitsToFloat(uvec2(HandedU32(first).v, HandedU32(second).v)) : vec2(F32(first).v, F32(second).v);
+}
+
+vec2 await_pair(uint use, Operand operand, uint pair, uvec3 column, vec2 values) {
+    if (use == HANDED_OVER) {
+        while (must_wait(largest_of(floatBitsToUint(values).xyxy))) values = load_pair(use, operand, pair, column);
+    }
+    return values;
 }
 
 Ending load_ending(uint pair, uvec3 column) {
-    Ending ending;
-    ending.rows = rows_of(pair);
-    ending.addend = load_pair(args.addend, ending.rows, column);
-    ending.second_addend = load_pair(args.second_addend, ending.rows, column);
-    if (ROTATION != NOT_ROTATED) {
-        ending.turn = load_turn(args.rope_table, column.x, pair % args.head_pairs, args.turning_pairs);
-    }
-    ending.column = column;
-    if (args.dst_numbers != 0) ending.column.x = U32(advance(args.dst_numbers, column.x, args.dst_number_stride)).v;
-    return ending;
+    return Ending(
+        load_pair(ADDEND, args.addend, pair, column),
+        load_pair(SECOND_ADDEND, args.second_addend, pair, column),
+        ROTATION == NOT_ROTATED ? vec2(0) : load_turn(args.rope_table, column.x, pair % HEAD_PAIRS, TURNING_PAIRS),
+        DST_NUMBER_STRIDE == 0 ? column.x : U32(advance(args.dst_numbers, column.x, DST_NUMBER_STRIDE)).v);
 }
 
-void finish(Columns columns, Ending ending, vec2 sums) {
+void store_result(Address at, float value) {
+    if (DST_TYPE == TYPE_F32) publish(DST == HANDED_OVER, at, value);
+    else store_float(DST_TYPE, at, value);
+}
+
+void finish(Columns columns, uint pair, uvec3 column, Ending ending, vec2 sums) {
+    if (DST_NUMBER_STRIDE != 0 && ending.dst_column >= args.dst_columns) return;
     if (ROUTED && columns.skipped) sums = vec2(0);
-    if (ending.column.x >= args.dst_columns) return;
-    Address at = advance(args.dst.at, ending.column, args.dst.stride.yzw);
+    vec2 addend = await_pair(ADDEND, args.addend, pair, column, ending.addend);
+    vec2 second_addend = await_pair(SECOND_ADDEND, args.second_addend, pair, column, ending.second_addend);
+    if (ADDEND != ABSENT) sums += GATED ? vec2(addend.x, 0) : addend;
+    if (FUNCTION != NO_FUNCTION) sums = vec2(activate(FUNCTION, sums.x), GATED ? sums.y : activate(FUNCTION, sums.y));
+    if (ROTATION != NOT_ROTATED) sums = rotate(sums, ending.turn);
+    if (SECOND_ADDEND != ABSENT) sums += GATED ? vec2(0, second_addend.y) : second_addend;
+
+    uvec2 rows = rows_of(pair);
+    Address dst = advance(args.dst.at, uvec3(ending.dst_column, column.yz), args.dst.stride.yzw);
     if (GATED) {
-        sums = vec2(activate(FUNCTION, sums.x + ending.addend.x) * (sums.y + ending.second_addend.y));
+        store_result(advance(dst, rows.x, args.dst.stride.x), sums.x * sums.y);
+    } else if (ADJACENT_PAIRS && DST_TYPE == TYPE_F32) {
+        publish(DST == HANDED_OVER, advance(dst, pair, 8), sums);
+    } else if (ADJACENT_PAIRS && DST_TYPE == TYPE_F16) {
+        F16x2(advance(dst, pair, 4)).v = f16vec2(sums);
     } else {
-        sums += ending.addend;
-        if (FUNCTION != NO_FUNCTION) sums = vec2(activate(FUNCTION, sums.x), activate(FUNCTION, sums.y));
-        if (ROTATION != NOT_ROTATED) sums = rotate(sums, ending.turn);
-        sums += ending.second_addend;
-        if (ending.rows.y < args.weights.shape.y) {
-            store_float(DST_TYPE, advance(at, ending.rows.y, args.dst.stride.x), sums.y);
-        }
+        store_result(advance(dst, rows.x, args.dst.stride.x), sums.x);
+        if (rows.y < args.weights.shape.y) store_result(advance(dst, rows.y, args.dst.stride.x), sums.y);
     }
-    store_float(DST_TYPE, advance(at, ending.rows.x, args.dst.stride.x), sums.x);
 }
 
 float inverse_rms(float sum_of_squares) { return inversesqrt(sum_of_squares / args.weights.shape.x + args.epsilon); }

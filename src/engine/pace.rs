@@ -87,6 +87,10 @@ impl Progress {
         self.pace.lock().speed
     }
 
+    pub fn alarm_address(&self) -> u64 {
+        self.timeline.alarm_address()
+    }
+
     pub fn last_submitted(&self) -> Ticket {
         self.timeline.last_submitted()
     }

@@ -58,6 +58,7 @@ impl Studio {
         let stopwatch = self.profiler.as_ref().map(|profiler| profiler.stopwatch(&self.device, &divided));
         let mut take = Take {
             pipelines: &self.pipelines,
+            alarm: stream.progress().alarm_address(),
             next_arguments: arguments.as_ref().map(Buffer::address),
             stopwatch: stopwatch.transpose()?.flatten(),
         };
@@ -122,6 +123,7 @@ fn stored_bytes(dispatch: &Dispatch) -> usize {
 /// A recording in the making.
 struct Take<'a> {
     pipelines: &'a Pipelines,
+    alarm: u64,
     next_arguments: Option<u64>,
     stopwatch: Option<Stopwatch>,
 }
@@ -148,6 +150,7 @@ impl Take<'_> {
         let mut pushed = ArrayVec::<u8, MAX_PUSH_BYTES>::new();
         let mut push = |bytes: &[u8]| pushed.try_extend_from_slice(bytes).expect("arguments leave room for the header");
         push(bytemuck::bytes_of(&[groups.start, dispatch.groups]));
+        push(&self.alarm.to_ne_bytes());
         match &mut self.next_arguments {
             Some(address) => {
                 push(&address.to_ne_bytes());

@@ -19,6 +19,7 @@ pub fn describe(device: &Device, counters: Region) -> Target {
         integer_dot: capabilities.integer_dot && device.settings.integer_dot,
         matrices: Matrices::None,
         fusion: device.settings.fusion,
+        handover: device.adapter.starts_dispatches_in_order() && device.settings.handover,
         counters,
     }
 }

@@ -4,8 +4,9 @@ use arrayvec::ArrayVec;
 
 use crate::graph::{Region, Tensor};
 
-/// Two pushed words precede the arguments: the number of the launch's first workgroup, and the dispatch's total.
-pub const HEADER_BYTES: usize = 8;
+/// Pushed before the arguments: the number of the launch's first workgroup, the dispatch's total, and the address of
+/// the alarm (`shaders/lib/handover.glsl`).
+pub const HEADER_BYTES: usize = 16;
 pub const MAX_PUSH_BYTES: usize = 256;
 
 /// Memory that a dispatch touches.
@@ -13,6 +14,8 @@ pub const MAX_PUSH_BYTES: usize = 256;
 pub struct Access {
     pub region: Region,
     pub writes: bool,
+    /// Whether it is published, or awaited, as `shaders/lib/handover.glsl` describes.
+    pub handed_over: bool,
     /// Where among the arguments its address stands.
     word: u8,
 }
@@ -81,12 +84,20 @@ impl Arguments {
         self.uints(axes.map(|axis| if tensor.shape[axis] > 1 { tensor.strides[axis] } else { 0 }))
     }
 
+    /// Says whether the memory named last is handed over.
+    pub fn handed_over(mut self, handed_over: bool) -> Self {
+        if let Some(access) = self.accesses.last_mut() {
+            access.handed_over |= handed_over;
+        }
+        self
+    }
+
     fn address(mut self, region: Option<Region>, writes: bool) -> Self {
         if self.words.len() % 2 == 1 {
             self.words.push(0);
         }
         let word = self.words.len() as u8;
-        self.accesses.extend(region.map(|region| Access { region, writes, word }));
+        self.accesses.extend(region.map(|region| Access { region, writes, handed_over: false, word }));
         self.words.extend(halves(region.unwrap_or_default().address));
         self
     }

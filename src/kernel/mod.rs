@@ -42,7 +42,7 @@ pub enum Passing {
 pub struct Kernel {
     pub shader: Shader,
     pub threads: u32,
-    pub constants: ArrayVec<u32, 24>,
+    pub constants: ArrayVec<u32, 28>,
 }
 
 impl Kernel {
@@ -54,6 +54,11 @@ impl Kernel {
     pub fn with(mut self, constant: impl Into<u32>) -> Self {
         self.constants.push(constant.into());
         self
+    }
+
+    /// Appends several that the op knows to be small.
+    pub fn with_all(self, constants: impl IntoIterator<Item = u64>) -> Self {
+        constants.into_iter().fold(self, |kernel, constant| kernel.with(constant as u32))
     }
 }
 

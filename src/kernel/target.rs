@@ -31,6 +31,8 @@ pub struct Target {
     pub matrices: Matrices,
     /// Whether neighbouring ops may share a kernel.
     pub fusion: bool,
+    /// Whether every workgroup of a dispatch starts before any of a later one, so that the later may wait for it.
+    pub handover: bool,
     /// Zeroed words with which workgroups count their arrivals. Every kernel leaves them zero again.
     pub counters: Region,
 }

@@ -1,5 +1,6 @@
 //! FLASH_ATTN_EXT. `shaders/attention/attention.glsl` is the other side of this file.
 
+use super::divisor::divisor;
 use super::{Declined, Emitter, alibi, ensure, get_rows, has_f32x4_rows, sources, staged};
 use crate::graph::{DType, Node, Real, Region, Tensor};
 use crate::kernel::{Arguments, Cost, Kernel, Matrices, Shader, Target};
@@ -9,7 +10,7 @@ const JOIN_THREADS: u32 = 32;
 const LIVE_CELLS_THREADS: u32 = 256;
 
 const STREAMING_WARPS: u32 = 8;
-const STREAMING_PART_CELLS: u64 = 256;
+const PART_CELLS: u64 = 256;
 const STREAMING_PER_CORE: u64 = 1;
 const STAGED_WARPS: u32 = 8;
 const STAGED_BLOCKS: u64 = 2;
@@ -19,7 +20,10 @@ const MOST_STREAMING_ROWS: u64 = 64;
 
 /// A kernel, and how it divides the work.
 struct Shape {
-    kernel: Kernel,
+    shader: Shader,
+    threads: u32,
+    /// The kernel's own constants.
+    constants: [u64; 3],
     tile_rows: u64,
     slices: u64,
     /// Fewer cells are not worth a part of their own.
@@ -40,12 +44,24 @@ pub fn emit(node: &Node, [scale, max_bias, softcap]: [Real; 3], out: &mut Emitte
     let on_matrices = out.target.has_fragments() && keys.dtype == DType::F16 && values.dtype == DType::F16;
     let shape =
         if on_matrices { fragments(rows, keys, values, out.target) } else { plain(rows, keys, values, out.target) };
-    let jobs = rows.div_ceil(shape.tile_rows) * shape.slices * cache_heads * batches;
+    let row_tiles = rows.div_ceil(shape.tile_rows);
+    let jobs = row_tiles * shape.slices * cache_heads * batches;
     let parts = (u64::from(out.target.cores) * shape.per_core / jobs).clamp(1, cells.div_ceil(shape.part_cells));
 
-    let live_cells =
-        mask.filter(|mask| mask.shape[2] == 1).map(|mask| live_cells(mask, cells, tokens, out)).transpose()?;
+    let is_common = |mask: &&Tensor| {
+        mask.shape[2] == 1
+            && [1, batches].contains(&mask.shape[3])
+            && mask.has_rows_aligned_to(8)
+            && cells.is_multiple_of(4)
+    };
+    let live_cells = mask.filter(is_common).map(|mask| live_cells(mask, cells, tokens, out)).transpose()?;
     let partial_sums = (parts > 1).then(|| out.temporaries.reserve(node.dst.rows() * parts * (4 * value_size + 16)));
+    let publishes = tokens * batches == 1 && out.publish(&node.dst);
+    let kernel = |shader, threads| {
+        let mask_kind = if live_cells.is_some() { 1 } else { 2 * u64::from(mask.is_some()) };
+        let constants = [key_size, value_size, heads / cache_heads, cache_heads, mask_kind];
+        Kernel::new(shader, threads).with_all(constants).with(softcap.get() != 0.0).with(publishes)
+    };
     let arguments = Arguments::new()
         .input(queries)
         .input(keys)
@@ -55,18 +71,28 @@ pub fn emit(node: &Node, [scale, max_bias, softcap]: [Real; 3], out: &mut Emitte
         .reads(live_cells)
         .writes(partial_sums)
         .writes(node.dst.region())
-        .uint(parts)
+        .handed_over(publishes)
+        .uints([parts, row_tiles, batches / values.shape[3]].into_iter().flat_map(divisor))
         .float(scale.get())
         .float(softcap.get());
     let arguments = alibi::arguments(arguments, heads, max_bias.get());
 
     let flops = (2 * (key_size + value_size) * cells).saturating_mul(node.dst.rows());
     let cost = Cost { bytes: 2 * (keys.elements() + values.elements()), flops };
-    out.dispatch_costing(cost, shape.kernel, jobs * parts, arguments.clone())?;
+    out.dispatch_costing(
+        cost,
+        kernel(shape.shader, shape.threads).with_all(shape.constants),
+        jobs * parts,
+        arguments.clone(),
+    )?;
     if let Some(partial_sums) = partial_sums {
-        let kernel = Kernel::new(Shader::JoinParts, JOIN_THREADS).with(key_size as u32).with(value_size as u32);
         let groups = (node.dst.elements() / 4).div_ceil(JOIN_THREADS.into());
-        out.dispatch_costing(Cost { bytes: partial_sums.bytes, flops: 0 }, kernel, groups, arguments)?;
+        out.dispatch_costing(
+            Cost { bytes: partial_sums.bytes, flops: 0 },
+            kernel(Shader::JoinParts, JOIN_THREADS),
+            groups,
+            arguments,
+        )?;
     }
     Ok(())
 }
@@ -114,18 +140,14 @@ fn live_cells(mask: &Tensor, cells: u64, tokens: u64, out: &mut Emitter) -> Resu
     out.derive(kernel, used.rows(), Arguments::new().input(&used), used.rows() * 16)
 }
 
-fn kernel(shader: Shader, threads: u32, keys: &Tensor, values: &Tensor) -> Kernel {
-    Kernel::new(shader, threads).with(keys.shape[0] as u32).with(values.shape[0] as u32)
-}
-
 fn plain(rows: u64, keys: &Tensor, values: &Tensor, target: &Target) -> Shape {
     // The sums must fit an invocation's registers, and the queries shared memory.
     let own_values = values.shape[0].div_ceil(target.subgroup_size.into());
     let most = (64 / own_values).min(u64::from(target.shared_bytes) / (8 * keys.shape[0])).clamp(1, 8);
     let tile_rows = rows.min(most);
-    let kernel = kernel(Shader::PlainAttention, target.subgroup_size, keys, values);
-    let kernel = kernel.with(tile_rows as u32).with(keys.dtype as u32).with(values.dtype as u32);
-    Shape { kernel, tile_rows, slices: 1, part_cells: 32, per_core: 16 }
+    let constants = [tile_rows, keys.dtype as u64, values.dtype as u64];
+    let (shader, threads) = (Shader::PlainAttention, target.subgroup_size);
+    Shape { shader, threads, constants, tile_rows, slices: 1, part_cells: 32, per_core: 16 }
 }
 
 fn fragments(rows: u64, keys: &Tensor, values: &Tensor, target: &Target) -> Shape {
@@ -133,25 +155,24 @@ fn fragments(rows: u64, keys: &Tensor, values: &Tensor, target: &Target) -> Shap
     let (key_patches, all_value_patches) = (keys.shape[0].div_ceil(32), values.shape[0].div_ceil(32));
     let slices = all_value_patches.div_ceil(4);
     let value_patches = all_value_patches.div_ceil(slices);
-    // A patch takes 1 KiB, and two steps are staged at a time.
-    let staged_blocks = (u64::from(target.shared_bytes)
-        / (if emulated { 4096 } else { 2048 } * (key_patches + value_patches)))
-        .min(STAGED_BLOCKS);
+    // A patch takes 1 KiB, and two steps are staged at a time. Emulation needs room too.
+    let room = u64::from(target.shared_bytes) / if emulated { 2 } else { 1 } - 256;
+    let staged_blocks = (room / (2048 * (key_patches + value_patches))).min(STAGED_BLOCKS);
     let is_staged = rows > MOST_STREAMING_ROWS && staged_blocks > 0;
 
-    let warps = if emulated {
-        2
-    } else if is_staged {
-        STAGED_WARPS
+    let (warps, blocks, per_core) = if is_staged {
+        (STAGED_WARPS, staged_blocks, STAGED_PER_CORE)
     } else {
-        STREAMING_WARPS
+        (STREAMING_WARPS, 1, STREAMING_PER_CORE)
     };
-    let kernel = kernel(Shader::FragmentAttention { emulated }, 32 * warps, keys, values);
-    let kernel =
-        kernel.with(is_staged).with(if is_staged { staged_blocks as u32 } else { 1 }).with(value_patches as u32);
-    if is_staged {
-        Shape { kernel, tile_rows: (16 * warps).into(), slices, part_cells: 256, per_core: STAGED_PER_CORE }
-    } else {
-        Shape { kernel, tile_rows: 16, slices, part_cells: STREAMING_PART_CELLS, per_core: STREAMING_PER_CORE }
+    let warps = if emulated { 2 } else { warps };
+    Shape {
+        shader: Shader::FragmentAttention { emulated },
+        threads: 32 * warps,
+        constants: [is_staged.into(), blocks, value_patches],
+        tile_rows: 16 * if is_staged { warps.into() } else { 1 },
+        slices,
+        part_cells: PART_CELLS,
+        per_core,
     }
 }

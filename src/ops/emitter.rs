@@ -1,5 +1,7 @@
 //! Collects the dispatches that ops turn into, and lends them temporary memory.
 
+use rustc_hash::FxHashSet;
+
 use super::{Declined, ensure};
 use crate::graph::{DType, Region, Tensor};
 use crate::kernel::{Arguments, Cost, Dispatch, Kernel, Target};
@@ -32,6 +34,8 @@ impl Temporaries {
     }
 }
 
+/// Kernels with larger results run long enough not to notice a barrier.
+const MOST_PUBLISHED_BYTES: u64 = 256 << 10;
 /// How many results [`Emitter::derive`] remembers.
 const REMEMBERED: usize = 8;
 
@@ -40,6 +44,8 @@ pub struct Emitter<'a> {
     pub temporaries: Temporaries,
     pub dispatches: Vec<Dispatch>,
     next_counter: u64,
+    /// The addresses of the temporaries that their writers publish.
+    published: FxHashSet<u64>,
     /// Results whose inputs are unchanged since, the most recently used last.
     derived: Vec<(Kernel, Arguments, Region)>,
 }
@@ -51,6 +57,7 @@ impl<'a> Emitter<'a> {
             temporaries: Temporaries::default(),
             dispatches: Vec::new(),
             next_counter: 0,
+            published: FxHashSet::default(),
             derived: Vec::new(),
         }
     }
@@ -97,6 +104,26 @@ impl<'a> Emitter<'a> {
         }
         self.derived.push((kernel, inputs, result));
         Ok(result)
+    }
+
+    /// Whether the kernel that alone writes `result`, all of it and once, is to publish it.
+    pub fn publish(&mut self, result: &Tensor) -> bool {
+        let region = result.region();
+        let is_temporary =
+            self.temporaries.find(region.address).is_some_and(|index| self.temporaries.regions[index] == region);
+        let words = matches!(result.dtype, DType::F32 | DType::I32) && result.is_contiguous();
+        self.target.handover
+            && is_temporary
+            && words
+            && region.bytes <= MOST_PUBLISHED_BYTES
+            && self.published.insert(region.address)
+    }
+
+    /// Whether a kernel may await `tensor`, and so start without a barrier.
+    pub fn is_published(&self, tensor: &Tensor) -> bool {
+        self.temporaries
+            .find(tensor.address)
+            .is_some_and(|index| self.published.contains(&self.temporaries.regions[index].address))
     }
 
     /// A contiguous tensor that lasts from the first dispatch that names it to the last.

@@ -8,8 +8,9 @@ mod schedule;
 pub use intervals::Intervals;
 
 use self::flow::Flow;
-use crate::graph::{Graph, Node};
-use crate::kernel::{Dispatch, Target};
+use self::schedule::Packing;
+use crate::graph::{Graph, Node, Region};
+use crate::kernel::{Arguments, Cost, Dispatch, Kernel, Shader, Target};
 use crate::ops::{self, Declined, Emitter, Temporaries};
 
 /// A node that cannot run.
@@ -32,8 +33,7 @@ impl Unsupported {
 pub struct Plan {
     stages: Vec<Vec<Dispatch>>,
     temporaries: Temporaries,
-    offsets: Vec<u64>,
-    scratch_bytes: u64,
+    packing: Packing,
 }
 
 impl Plan {
@@ -46,23 +46,41 @@ impl Plan {
     /// The plan for dispatches that no graph asked for.
     pub fn schedule(emitter: Emitter) -> Self {
         let stages = schedule::into_stages(emitter.dispatches);
-        let (offsets, scratch_bytes) = schedule::pack_temporaries(&stages, &emitter.temporaries);
-        Self { stages, temporaries: emitter.temporaries, offsets, scratch_bytes }
+        let packing = schedule::pack_temporaries(&stages, &emitter.temporaries);
+        Self { stages, temporaries: emitter.temporaries, packing }
     }
 
     pub fn scratch_bytes(&self) -> u64 {
-        self.scratch_bytes
+        self.packing.bytes
     }
 
     /// The dispatches, with their temporaries placed at `scratch`, which is aligned to [`Temporaries::ALIGNMENT`].
-    /// Those of one stage may run at once; a barrier belongs between stages.
+    /// Those of one stage are launched in order and may run at once; a barrier belongs between stages.
     pub fn into_stages(mut self, scratch: u64) -> Vec<Vec<Dispatch>> {
         let moved = |address| match self.temporaries.find(address) {
-            Some(index) => scratch + self.offsets[index] + (address - self.temporaries.regions()[index].address),
+            Some(index) => {
+                scratch + self.packing.offsets[index] + (address - self.temporaries.regions()[index].address)
+            }
             None => address,
         };
         self.stages.iter_mut().flatten().for_each(|dispatch| dispatch.arguments.relocate(moved));
+        if self.packing.awaited_bytes > 0 {
+            self.stages[0].push(clearing(Region { address: scratch, bytes: self.packing.awaited_bytes }));
+        }
+        self.stages.retain(|stage| !stage.is_empty());
         self.stages
+    }
+}
+
+/// Marks every word of `awaited` as yet to come.
+fn clearing(awaited: Region) -> Dispatch {
+    const THREADS: u32 = 128;
+    let pieces = awaited.bytes / 16;
+    Dispatch {
+        kernel: Kernel::new(Shader::ClearAwaited, THREADS),
+        groups: pieces.div_ceil((4 * THREADS).into()) as u32,
+        arguments: Arguments::new().writes(awaited).uint(pieces),
+        cost: Cost { bytes: awaited.bytes, flops: 0 },
     }
 }
 

@@ -115,6 +115,11 @@ impl Adapter {
 }
 
 impl Facts {
+    /// Vulkan promises no such thing, so only drivers on which it was tried are listed.
+    pub fn starts_dispatches_in_order(&self) -> bool {
+        matches!(self.driver_id, vk::DriverId::NVIDIA_PROPRIETARY | vk::DriverId::MESA_LLVMPIPE)
+    }
+
     /// In lower case.
     pub fn vendor(&self) -> &'static str {
         match self.vendor_id {

@@ -8,8 +8,8 @@ use ash::vk;
 
 use super::commands::Pool;
 use super::device::Owned;
-use super::{Commands, Device, During, Kind, Recorder};
-use crate::error::Result;
+use super::{Buffer, Commands, Device, During, Kind, Purpose, Recorder};
+use crate::error::{Error, Result};
 
 /// Waking from a blocking wait takes tens of microseconds, which only shows beside work shorter than this.
 const POLLING_TIME: Duration = Duration::from_millis(5);
@@ -23,6 +23,8 @@ pub struct Timeline {
     submitted: AtomicU64,
     /// The highest value that anyone has seen the semaphore have.
     reached: AtomicU64,
+    /// A word that a shader sets when it cannot do its work.
+    alarm: Buffer,
 }
 
 impl Timeline {
@@ -31,7 +33,14 @@ impl Timeline {
         let info = vk::SemaphoreCreateInfo::default().push_next(&mut kind);
         // SAFETY: timeline semaphores are turned on.
         let raw = unsafe { device.raw.create_semaphore(&info, None) }.during("vkCreateSemaphore")?;
-        Ok(Self { semaphore: device.own(raw, ash::Device::destroy_semaphore), submitted: 0.into(), reached: 0.into() })
+        let semaphore = device.own(raw, ash::Device::destroy_semaphore);
+        let alarm = Buffer::new(device, 4, Purpose::Host)?;
+        alarm.write(0, &[0; 4]);
+        Ok(Self { semaphore, submitted: 0.into(), reached: 0.into(), alarm })
+    }
+
+    pub fn alarm_address(&self) -> u64 {
+        self.alarm.address()
     }
 
     pub fn last_submitted(&self) -> Ticket {
@@ -55,6 +64,11 @@ impl Timeline {
             .and_then(|value| if value == u64::MAX { Err(vk::Result::ERROR_DEVICE_LOST) } else { Ok(value) })
             .during("vkGetSemaphoreCounterValue")
             .map_err(|cause| device.lose(cause))?;
+        let mut alarm = [0; 4];
+        self.alarm.read(0, &mut alarm);
+        if alarm != [0; 4] {
+            return Err(device.lose(Error::Starved));
+        }
         self.reached.fetch_max(value, Ordering::AcqRel);
         Ok(value >= ticket.0)
     }

@@ -4,8 +4,9 @@
 mod tiles;
 mod vectors;
 
+use super::divisor::divisor;
 use super::format::decoding_kernel;
-use super::rope::Rotation;
+use super::rope::{Pairing, Rotation};
 use super::{Declined, Emitter, ensure, has_f32x4_rows, sources, staged};
 use crate::graph::{DType, Node, Op, Real, Region, Tensor, Unary};
 use crate::kernel::{Arguments, Cost, Kernel, Shader, Target};
@@ -40,20 +41,47 @@ pub struct Product {
     pub stage_bytes: u64,
 }
 
-/// What differs between the kernels' arguments.
+/// How a kernel reads or writes an operand. Numbered as in `product.glsl`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Use {
+    Absent,
+    Plain,
+    HandedOver,
+}
+
+/// What differs between the kernels.
 struct Launch {
-    kernel: Kernel,
+    shader: Shader,
+    threads: u32,
+    /// The kernel's own constants.
+    constants: Vec<u64>,
     groups: u64,
     activations: Tensor,
     parts: u64,
-    routing: Option<(Region, u64)>,
+    sets: u64,
+    /// Whether it publishes its result, and awaits those operands that are published.
+    hands_over: bool,
+    routing: Option<Region>,
     partial_sums: Option<Region>,
     arrivals: Option<Region>,
 }
 
 impl Launch {
-    fn new(kernel: Kernel, groups: u64, activations: Tensor, routing: Option<(Region, u64)>) -> Self {
-        Self { kernel, groups, activations, parts: 1, routing, partial_sums: None, arrivals: None }
+    /// With `groups_per_set` for each of `sets` of columns.
+    fn new(product: &Product, shader: Shader, threads: u32, sets: u64, groups_per_set: u64) -> Self {
+        Self {
+            shader,
+            threads,
+            constants: Vec::new(),
+            groups: sets * groups_per_set,
+            activations: product.activations,
+            parts: 1,
+            sets,
+            hands_over: false,
+            routing: product.routing.map(|routing| routing.region()),
+            partial_sums: None,
+            arrivals: None,
+        }
     }
 }
 
@@ -138,6 +166,11 @@ impl Product {
         (target.shared_bytes - self.weights.dtype.storage().table_bytes).into()
     }
 
+    /// Its part of the `groups` that fill the device, beside the products that run with it.
+    fn share_of(&self, groups: u64) -> u64 {
+        groups * self.weight_bytes() / self.stage_bytes.max(self.weight_bytes())
+    }
+
     fn all_rows(&self) -> u64 {
         self.weights.shape[1] * if self.up_weights.is_some() { 2 } else { 1 }
     }
@@ -188,49 +221,69 @@ impl Product {
         Ok(())
     }
 
-    /// A kernel with the constants of `product.glsl`.
-    fn kernel(&self, shader: Shader, threads: u32) -> Result<Kernel, Declined> {
+    /// The kernel, with the constants of `product.glsl` before its own.
+    fn kernel(&self, launch: &Launch, uses: [Use; 3]) -> Result<Kernel, Declined> {
         let weights = [&self.weights, self.up_weights.as_ref().unwrap_or(&self.weights)];
-        Ok(decoding_kernel(shader, threads, &weights)?
-            .with(self.routing.is_some())
+        let batching = if self.routing.is_some() { 2 } else { (self.columns() > self.activations.shape[1]).into() };
+        let pairing = Rotation::pairing(self.rotation.as_ref());
+        let rows = self.weights.shape[1];
+        let holds_pairs = |tensor: &Tensor| {
+            tensor.shape[0] == rows && tensor.has_dense_rows() && tensor.has_rows_aligned_to(tensor.dtype.bytes_for(2))
+        };
+        let adjacent_pairs = self.up_weights.is_none()
+            && pairing != Pairing::Halves
+            && rows.is_multiple_of(2)
+            && self.addend.iter().chain(&self.second_addend).chain([&self.dst]).all(holds_pairs);
+        Ok(decoding_kernel(launch.shader, launch.threads, &weights)?
+            .with_all([batching, self.routing.map_or(1, |routing| routing.shape[0])])
             .with(self.up_weights.is_some())
             .with(self.function.map_or(u32::MAX, |function| function as u32))
-            .with(Rotation::pairing(self.rotation.as_ref()) as u32)
-            .with(self.dst.dtype as u32))
+            .with(pairing as u32)
+            .with_all(self.rotation.map_or([1, 1], |rotation| [rotation.head_size / 2, rotation.turning_pairs()]))
+            .with_all(uses.map(|usage| usage as u64))
+            .with(self.dst.dtype as u32)
+            .with_all([self.dst_numbers.map_or(0, |numbers| numbers.strides[0])])
+            .with(adjacent_pairs)
+            .with_all(launch.constants.iter().copied()))
     }
 
     fn dispatch(&self, launch: Launch, out: &mut Emitter) -> Result<(), Declined> {
+        let publishes = launch.hands_over && self.dst_numbers.is_none() && out.publish(&self.dst);
+        let table = self.rotation.map(|rotation| rotation.table(out)).transpose()?;
+        let awaits =
+            |tensor: Option<Tensor>| launch.hands_over && tensor.is_some_and(|tensor| out.is_published(&tensor));
+        let usage = |handed_over| if handed_over { Use::HandedOver } else { Use::Plain };
+        let [first, second] =
+            [self.addend, self.second_addend].map(|addend| addend.map_or(Use::Absent, |_| usage(awaits(addend))));
+        let kernel = self.kernel(&launch, [first, second, usage(publishes)])?;
+
         let region = |tensor: Option<Tensor>| tensor.map(|tensor| tensor.region());
         let addend = |arguments: Arguments, addend: Option<Tensor>| match addend {
-            Some(addend) => arguments.reads(addend.region()).strides(&addend, 0..4),
+            Some(tensor) => arguments.reads(tensor.region()).handed_over(awaits(addend)).strides(&tensor, 0..4),
             None => arguments.reads(None).uints([0; 4]),
         };
-        // Shaders number the columns by the activations' shape, so a column that all slots share counts for each.
-        let mut activations = launch.activations;
-        if let (Some(routing), 1) = (self.routing, activations.shape[1]) {
-            (activations.shape[1], activations.strides[1]) = (routing.shape[0], 0);
-        }
-        let table = self.rotation.map(|rotation| rotation.table(out)).transpose()?;
         let arguments = Arguments::new()
             .input(&self.weights)
             .reads(region(self.up_weights))
-            .input(&activations)
+            .input(&launch.activations)
+            .handed_over(awaits(Some(launch.activations)))
             .reads(region(self.norm.and_then(|norm| norm.weights)));
         let arguments = addend(addend(arguments, self.addend), self.second_addend)
             .writes(self.dst.region())
+            .handed_over(publishes)
             .strides(&self.dst, 0..4)
             .reads(region(self.dst_numbers))
             .reads(table)
-            .reads(launch.routing.map(|(region, _)| region))
+            .reads(launch.routing)
+            .handed_over(awaits(self.routing))
             .writes(launch.partial_sums)
             .writes(launch.arrivals)
-            .uint(self.dst_numbers.map_or(0, |numbers| numbers.strides[0]))
+            .uints(divisor(launch.parts))
+            .uints(divisor(launch.sets))
+            .uint(self.routing.map_or(0, |routing| routing.strides[1]))
             .uint(self.dst.shape[1])
-            .uints(self.rotation.map_or([1, 0], |rotation| [rotation.head_size / 2, rotation.turning_pairs()]))
-            .uint(launch.routing.map_or(0, |(_, stride)| stride))
-            .float(self.norm.map_or(0.0, |norm| norm.epsilon.get()))
-            .uint(launch.parts);
+            .float(self.norm.map_or(0.0, |norm| norm.epsilon.get()));
         let flops = (2 * self.weights.shape[0] * self.all_rows()).saturating_mul(self.columns());
-        out.dispatch_costing(Cost { bytes: self.weight_bytes(), flops }, launch.kernel, launch.groups, arguments)
+        out.dispatch_costing(Cost { bytes: self.weight_bytes(), flops }, kernel, launch.groups, arguments)
     }
 }

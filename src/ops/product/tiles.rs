@@ -18,7 +18,7 @@ pub fn launch(product: &mut Product, out: &mut Emitter) -> Result<Launch, Declin
 }
 
 /// The number of column tiles of `width`, and with routing the table that says which columns they hold.
-fn column_tiles(product: &Product, width: u64, out: &mut Emitter) -> Result<(u64, Option<(Region, u64)>), Declined> {
+fn column_tiles(product: &Product, width: u64, out: &mut Emitter) -> Result<(u64, Option<Region>), Declined> {
     let Some(routing) = product.routing else { return Ok((product.column_sets(width), None)) };
     let (experts, columns) = (product.weights.shape[2], product.columns());
     ensure((experts + 2) * 12 < out.target.shared_bytes.into(), "it has too many experts")?;
@@ -26,7 +26,7 @@ fn column_tiles(product: &Product, width: u64, out: &mut Emitter) -> Result<(u64
     let kernel = Kernel::new(Shader::GroupByExpert, out.target.max_threads.min(1024)).with(experts as u32);
     let table =
         out.derive(kernel, 1, Arguments::new().input(&routing).uints([width, count]), count * 16 + columns * 4)?;
-    Ok((count, Some((table, count))))
+    Ok((count, Some(table)))
 }
 
 const PLAIN_TILE: u64 = 64;
@@ -44,9 +44,9 @@ fn plain(product: &mut Product, out: &mut Emitter) -> Result<Launch, Declined> {
     let width = if product.columns_per_matrix() > PLAIN_TILE / 2 { PLAIN_TILE } else { PLAIN_TILE / 2 };
     let (rows, columns) = [(PLAIN_TILE, width), (PLAIN_TILE, 32)].into_iter().find(fits).unwrap_or((32, 16));
     let (tiles, routing) = column_tiles(product, columns, out)?;
-    let kernel = product.kernel(Shader::PlainTiles { format: product.weights.dtype }, (rows * columns / 16) as u32)?;
-    let groups = product.pairs().div_ceil(rows / 2) * tiles;
-    Ok(Launch::new(kernel.with(rows as u32).with(columns as u32), groups, product.activations, routing))
+    let shader = Shader::PlainTiles { format: product.weights.dtype };
+    let launch = Launch::new(product, shader, (rows * columns / 16) as u32, tiles, product.pairs().div_ceil(rows / 2));
+    Ok(Launch { constants: vec![rows, columns], routing, ..launch })
 }
 
 /// The constants of `fragment_tiles.comp`.
@@ -111,8 +111,7 @@ impl Tiling {
 
     /// Among how many workgroups each tile's spans are divided, so that `tiles` of them fill their share of the device.
     fn parts(self, product: &Product, tiles: u64, target: &Target) -> u64 {
-        let share = product.weight_bytes() as f64 / product.stage_bytes.max(product.weight_bytes()) as f64;
-        let groups = (f64::from(target.cores * self.per_core) * share) as u64;
+        let groups = product.share_of((target.cores * self.per_core).into());
         let spans = product.weights.shape[0].div_ceil(SPAN_VALUES);
         let parts = (groups / tiles).clamp(1, spans.div_ceil(2));
         spans.div_ceil(spans.div_ceil(parts))
@@ -129,14 +128,12 @@ fn fragments(product: &mut Product, out: &mut Emitter) -> Result<Launch, Decline
 
     let emulated = out.target.matrices == Matrices::EmulatedFragments;
     let threads = 32 * tiling.row_warps * tiling.column_warps;
-    let kernel = product
-        .kernel(Shader::FragmentTiles { format: product.weights.dtype, emulated }, threads)?
-        .with(tiling.row_blocks)
-        .with(tiling.column_blocks)
-        .with(tiling.column_warps)
-        .with(tiling.stage_runs)
-        .with(tiling.prefetch);
-    let mut launch = Launch { parts, ..Launch::new(kernel, tiles * parts, packed, routing) };
+    let shader = Shader::FragmentTiles { format: product.weights.dtype, emulated };
+    let Tiling { row_blocks, column_blocks, column_warps, stage_runs, prefetch, .. } = tiling;
+    let constants = [row_blocks, column_blocks, column_warps, stage_runs, prefetch.into(), (parts > 1).into()];
+    let launch = Launch::new(product, shader, threads, column_tiles, tiles / column_tiles * parts);
+    let mut launch =
+        Launch { constants: constants.map(u64::from).into(), activations: packed, parts, routing, ..launch };
     if parts > 1 {
         launch.partial_sums = Some(out.temporaries.reserve(tiles * parts * tiling.pairs() * tiling.columns() * 8));
         launch.arrivals = Some(out.counters(tiles).ok_or(Declined("it has too many tiles"))?);

@@ -1,7 +1,7 @@
 //! Products with few columns, whose time is that of reading the weights.
 
 use super::{Launch, Product, tiles};
-use crate::graph::Region;
+use crate::graph::Tensor;
 use crate::kernel::{Shader, Target};
 use crate::ops::format::UNIT_VALUES;
 use crate::ops::{Declined, Emitter};
@@ -15,6 +15,7 @@ const QUANTISED_THREADS: u32 = 512;
 const GROUPS_PER_CORE: u64 = 1;
 /// The units of a row that an invocation keeps in flight.
 const DEPTH: u64 = 2;
+const POLL: u64 = 0;
 const FLOAT_THREADS: u32 = 128;
 
 /// How many columns a workgroup takes, or none if tiles suit the product better.
@@ -51,31 +52,34 @@ fn shared_bytes_per_column(product: &Product) -> u64 {
     4 * product.weights.shape[0].div_ceil(UNIT_VALUES) * if product.norm.is_some() { 28 } else { 24 }
 }
 
-fn sets_and_routing(product: &Product, width: u64) -> (u64, Option<(Region, u64)>) {
-    match product.routing {
-        Some(routing) => (product.columns(), Some((routing.region(), routing.strides[1]))),
-        None => (product.column_sets(width), None),
-    }
+fn sets(product: &Product, width: u64) -> u64 {
+    if product.routing.is_some() { product.columns() } else { product.column_sets(width) }
+}
+
+/// `launch`, with the constants of `vectors.glsl` and then the kernel's `own`.
+fn with_constants(launch: Launch, product: &Product, [width, team]: [u64; 2], own: &[u64], out: &Emitter) -> Launch {
+    let hands_over = width == 1;
+    let norm = product.norm.map_or(0, |norm| 1 + u64::from(norm.weights.is_some()));
+    let awaits = |tensor: Option<Tensor>| (hands_over && tensor.is_some_and(|tensor| out.is_published(&tensor))).into();
+    let constants = [&[norm, awaits(Some(product.activations)), awaits(product.routing), width, team], own].concat();
+    Launch { constants, hands_over, parts: launch.groups / launch.sets, ..launch }
 }
 
 fn quantised(product: &mut Product, width: u64, out: &mut Emitter) -> Result<Launch, Declined> {
     product.isolate_activations(true, out)?;
     let target = out.target;
-    let threads = QUANTISED_THREADS.min(target.max_threads);
     let units = product.weights.shape[0].div_ceil(UNIT_VALUES);
     let team = team_size(units, width, target.subgroup_size.into());
     let depth = if width > 4 { 1 } else { DEPTH.min(units.div_ceil(team)) };
 
     // Workgroups stay until their rows are done, so products that run side by side share out the cores.
-    let (sets, routing) = sets_and_routing(product, width);
-    let share = product.weight_bytes() as f64 / product.stage_bytes.max(product.weight_bytes()) as f64;
-    let groups = ((u64::from(target.cores) * GROUPS_PER_CORE) as f64 * share) as u64;
+    let sets = sets(product, width);
+    let groups = product.share_of(u64::from(target.cores) * GROUPS_PER_CORE);
     let parts = (groups / sets).clamp(1, (product.pairs() * team).div_ceil(target.subgroup_size.into()));
 
     let shader = Shader::QuantisedVectors { format: product.weights.dtype, integer_dot: target.integer_dot };
-    let kernel = product.kernel(shader, threads)?.with(product.norm.is_some());
-    let kernel = [width, team, product.weights.shape[0] / 16, depth].into_iter().fold(kernel, |k, n| k.with(n as u32));
-    Ok(Launch { parts, ..Launch::new(kernel, sets * parts, product.activations, routing) })
+    let launch = Launch::new(product, shader, QUANTISED_THREADS.min(target.max_threads), sets, parts);
+    Ok(with_constants(launch, product, [width, team], &[product.weights.shape[0] / 16, depth, POLL], out))
 }
 
 /// The widest team that leaves few of its members without a unit.
@@ -90,7 +94,7 @@ fn team_size(units: u64, width: u64, subgroup: u64) -> u64 {
 
 fn float(product: &mut Product, width: u64, out: &mut Emitter) -> Result<Launch, Declined> {
     product.isolate_activations(product.weights.shape[0].is_multiple_of(4), out)?;
-    let (sets, routing) = sets_and_routing(product, width);
+    let sets = sets(product, width);
     let subgroup = u64::from(out.target.subgroup_size);
     // An invocation takes 16 values a step. A whole workgroup takes a pair when pairs are too few to fill the device.
     let steps = product.weights.shape[0].div_ceil(16);
@@ -98,7 +102,7 @@ fn float(product: &mut Product, width: u64, out: &mut Emitter) -> Result<Launch,
     let team = if scarce { FLOAT_THREADS.into() } else { steps.max(width).next_power_of_two().min(subgroup) };
     let parts = (product.pairs() * team).div_ceil(FLOAT_THREADS.into());
 
-    let kernel = product.kernel(Shader::FloatVectors { format: product.weights.dtype }, FLOAT_THREADS)?;
-    let kernel = kernel.with(product.norm.is_some()).with(width as u32).with(team as u32);
-    Ok(Launch { parts, ..Launch::new(kernel, sets * parts, product.activations, routing) })
+    let launch =
+        Launch::new(product, Shader::FloatVectors { format: product.weights.dtype }, FLOAT_THREADS, sets, parts);
+    Ok(with_constants(launch, product, [width, team], &[], out))
 }

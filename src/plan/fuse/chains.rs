@@ -30,7 +30,7 @@ fn row_numbers(node: &Node, length: u64, count: u64) -> Option<Tensor> {
     let numbers = *node.source(1)?;
     let usable = matches!(numbers.dtype, DType::I32 | DType::I64) && numbers.shape == [count, 1, 1, 1];
     let one_matrix = node.dst.shape == [length, node.dst.rows(), 1, 1] && node.dst.has_dense_rows();
-    let aligned = numbers.address.is_multiple_of(4) && numbers.strides[0].is_multiple_of(4);
+    let aligned = numbers.address.is_multiple_of(4) && matches!(numbers.strides[0], 4 | 8);
     (usable && aligned && one_matrix && node.source(0)?.shape == [length, count, 1, 1]).then_some(numbers)
 }
 

@@ -1,0 +1,19 @@
+// What the two kernels for a few columns share. A *team* of invocations computes one pair of rows.
+#include "lib/reduce.glsl"
+#include "product/product.glsl"
+
+// No norm; an RMS norm; or one with weights. It costs next to nothing: its weights apply on the way in, and its
+// divisor on the way out.
+const uint NO_NORM = 0, WEIGHTED_NORM = 2;
+
+layout(constant_id = 18) const uint NORM = NO_NORM;
+layout(constant_id = 19) const bool ACTIVATIONS_HANDED_OVER = false;
+layout(constant_id = 20) const bool ROUTING_HANDED_OVER = false;
+layout(constant_id = 21) const uint COLUMNS = 1;
+// At least COLUMNS, so that each column has a member to finish it.
+layout(constant_id = 22) const uint TEAM_SIZE = 32;
+
+#define MEMBER (THREAD % TEAM_SIZE)
+
+// Columns past the end repeat the last.
+uvec3 nth_column(Columns columns, uint n) { return column_index(columns.first + (COLUMNS == 1 ? 0 : min(n, columns.count - 1))); }
