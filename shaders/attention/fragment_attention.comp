@@ -153,12 +153,10 @@ void weigh() {
     vec2 top = largest;
     [[unroll]] for (uint i = 0; i < 2 * BLOCKS; i++) top = max(top, max(scores[i / 2][i % 2].xz, scores[i / 2][i % 2].yw));
     top = vec2(cluster_max(top.x, 4), cluster_max(top.y, 4));
-    if (subgroupAny(top != largest)) {
-        vec2 fade = exp2(largest - top);
-        largest = top;
-        totals *= fade;
-        [[unroll]] for (uint i = 0; i < 16 * VALUE_PATCHES; i++) sums[i / 16][i / 4 % 4][i % 4] *= fade[i / 2 % 2];
-    }
+    vec2 fade = exp2(largest - top);
+    largest = top;
+    totals *= fade;
+    [[unroll]] for (uint i = 0; i < 16 * VALUE_PATCHES; i++) sums[i / 16][i / 4 % 4][i % 4] *= fade[i / 2 % 2];
     [[unroll]] for (uint block = 0; block < BLOCKS; block++) {
         vec4 front = exp2(scores[block][0] - largest.xxyy), back = exp2(scores[block][1] - largest.xxyy);
         totals += front.xz + front.yw + back.xz + back.yw;
@@ -265,6 +263,8 @@ void main() {
     [[unroll]] for (uint i = 0; i < 2 * KEY_PATCHES; i++) {
         vec4 first = raw[0][i / 2][i % 2] * query_scale(), second = raw[1][i / 2][i % 2] * query_scale();
         queries[i / 2][i % 2] = uvec4(to_halves(first.xy), to_halves(second.xy), to_halves(first.zw), to_halves(second.zw));
+        // Or else the compiler keeps the floats, and converts them again in every step.
+        queries[i / 2][i % 2] = subgroupShuffleXor(queries[i / 2][i % 2], launch.first_group >> 31);
     }
     [[unroll]] for (uint i = 0; i < 4 * VALUE_PATCHES; i++) sums[i / 4][i % 4] = Sums(0);
     largest = vec2(NO_SCORE);

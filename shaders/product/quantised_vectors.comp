@@ -12,12 +12,13 @@ layout(constant_id = 25) const uint POLL = 0;
 const uint UNITS = (ROW_RUNS + 3) / 4, STEP_UNITS = TEAM_SIZE * DEPTH, STEPS = (UNITS + STEP_UNITS - 1) / STEP_UNITS;
 const uint TEAMS = SUBGROUP_SIZE / TEAM_SIZE;
 
-// A column's runs lie by their number in the unit, then by unit: the order in which a team reads them.
-const uint COLUMN_PLACES = 4 * UNITS, PLACES = COLUMNS * COLUMN_PLACES;
-shared uvec4 codes[PLACES];
+// A column's runs lie by their number in the unit, then by unit: the order in which a team reads them. The padding
+// spreads the writes over the banks.
+const uint RUN_PLACES = UNITS + 2, COLUMN_PLACES = 4 * RUN_PLACES;
+shared uvec4 codes[COLUMNS * COLUMN_PLACES];
 // Each run's scale, and its sum.
-shared vec2 scales[PLACES];
-shared float squares[NORM == NO_NORM ? 1 : PLACES];
+shared vec2 scales[COLUMNS * COLUMN_PLACES];
+shared float subgroup_squares[COLUMNS][SUBGROUPS];
 
 // `a` holds signed bytes, or unsigned ones if `a_unsigned`, a constant; `b` holds signed ones.
 #if INTEGER_DOT
@@ -37,69 +38,91 @@ int dot_bytes(uint a, bool a_unsigned, uint b) {
 
 float dot_runs(uvec4 a, bool a_unsigned, uvec4 b) {
     int sum = 0;
-#if INTEGER_DOT && FORMAT == 3
-    [[unroll]] for (uint i = 0; i < 4; i++) sum = a_unsigned ? dotPacked4x8AccSatEXT(a[i], int(b[i]), sum) : dotPacked4x8AccSatEXT(int(a[i]), int(b[i]), sum);
-#else
     [[unroll]] for (uint i = 0; i < 4; i++) sum += dot_bytes(a[i], a_unsigned, b[i]);
-#endif
     return float(sum);
 }
 
-// Activations on their way into shared memory.
-struct RawRun {
-    Address at;
-    vec4 values[4];
-    vec4 weights[4];
-};
+// Activations come in *pieces* of four, so that four neighbouring invocations share a run. In a *round* each invocation
+// takes one piece; a batch of rounds is loaded together.
+const uint PIECES = 16 * UNITS, ROUNDS = (PIECES + THREADS - 1) / THREADS;
+const uint MOST_ROUNDS = NORM == WEIGHTED_NORM ? 4 : 8, BATCHES = (ROUNDS + MOST_ROUNDS - 1) / MOST_ROUNDS;
+const uint BATCH_ROUNDS = (ROUNDS + BATCHES - 1) / BATCHES;
+const bool WHOLE_BATCHES = PIECES == BATCHES * BATCH_ROUNDS * THREADS;
 
-void glimpse_run(inout RawRun run) {
-    [[unroll]] for (uint n = 0; n < 4; n++) run.values[n] = glimpse(ACTIVATIONS_HANDED_OVER, run.at + 16 * n);
+vec4 pieces[BATCH_ROUNDS], norm_weights[BATCH_ROUNDS];
+
+uint piece_number(uint batch, uint round) { return (batch * BATCH_ROUNDS + round) * THREADS + THREAD; }
+
+uint position_of(uint piece) { return RUN_ORDER == ADJACENT ? piece / 4 : run_position(RUN_ORDER, piece / 16, piece / 4 % 4); }
+
+// Pieces past the end repeat the last run's.
+uint offset_of(uint piece) {
+    return 64 * (WHOLE_BATCHES && !RAGGED ? position_of(piece) : min(position_of(piece), ROW_RUNS - 1)) + 16 * (THREAD % 4);
 }
 
-uint position_of(uint place) { return run_position(RUN_ORDER, place % UNITS, place / UNITS % 4); }
-
-RawRun load_run(Columns columns, uint place) {
-    uint position = RAGGED ? min(position_of(place), ROW_RUNS - 1) : position_of(place);
-    RawRun run;
-    run.at = advance(row_address(args.activations, nth_column(columns, place / COLUMN_PLACES)), position, 64);
-    if (NORM == WEIGHTED_NORM) {
-        [[unroll]] for (uint n = 0; n < 4; n++) run.weights[n] = F32x4(advance(args.norm_weights, position, 64) + 16 * n).v;
+void glimpse_batch(Address column, uint batch) {
+    [[unroll]] for (uint round = 0; round < BATCH_ROUNDS; round++) {
+        pieces[round] = glimpse(ACTIVATIONS_HANDED_OVER, column + offset_of(piece_number(batch, round)));
     }
-    if (POLL == 1 && ACTIVATIONS_HANDED_OVER && gl_SubgroupInvocationID == 0) await_word(true, run.at);
-    if (POLL == 1) subgroupBarrier();
-    glimpse_run(run);
-    return run;
 }
 
-uint largest_word(RawRun run) {
-    uvec4 words = floatBitsToUint(run.values[0]);
-    [[unroll]] for (uint n = 1; n < 4; n++) words = max(words, floatBitsToUint(run.values[n]));
-    return largest_of(words);
+void load_batch(Address column, uint batch) {
+    if (NORM == WEIGHTED_NORM) [[unroll]] for (uint round = 0; round < BATCH_ROUNDS; round++) {
+        norm_weights[round] = F32x4(args.norm_weights + offset_of(piece_number(batch, round))).v;
+    }
+    if (ACTIVATIONS_HANDED_OVER && batch == 0) {
+        if (POLL == 1) {
+            if (gl_SubgroupInvocationID == 0) await_word(true, column + offset_of(piece_number(BATCHES - 1, BATCH_ROUNDS - 1)));
+            subgroupBarrier();
+        }
+        if (POLL == 2) {
+            if (THREAD == 0) await_word(true, column + (64 * ROW_RUNS - 4));
+            barrier();
+        }
+        if (POLL == 3) {
+            if (gl_SubgroupID == 0) await_word(true, column + (64 * ROW_RUNS - 4 - 128 * THREAD % (64 * ROW_RUNS)));
+            barrier();
+        }
+    }
+    glimpse_batch(column, batch);
 }
 
-void quantise_run(RawRun run, uint place) {
-    if (ACTIVATIONS_HANDED_OVER) while (must_wait(largest_word(run))) glimpse_run(run);
-    float sum_of_squares = 0;
-    vec4 largest = vec4(0);
-    [[unroll]] for (uint n = 0; n < 4; n++) {
-        sum_of_squares += dot(run.values[n], run.values[n]);
-        if (NORM == WEIGHTED_NORM) run.values[n] *= run.weights[n];
-        largest = max(largest, abs(run.values[n]));
-    }
-    float scale = max(max(max(largest.x, largest.y), max(largest.z, largest.w)), 1e-30) / 127;
-    uvec4 bytes;
-    [[unroll]] for (uint n = 0; n < 4; n++) {
-        // Adding 1.5 * 2^23 leaves the nearest integer in the low bits, sooner than a conversion would.
-        uvec4 rounded = floatBitsToUint(fma(run.values[n], vec4(1 / scale), vec4(12582912)));
-        uvec2 halves = uvec2(bitfieldInsert(rounded.x, rounded.y, 8, 8), bitfieldInsert(rounded.z, rounded.w, 8, 8));
-        bytes[n] = bitfieldInsert(halves.x, halves.y, 16, 16);
-    }
+// Returns the sum of the piece's squares.
+float quantise_piece(vec4 values, vec4 weights, uint column, uint piece) {
+    if (!(WHOLE_BATCHES && !RAGGED) && position_of(piece) >= ROW_RUNS) values = vec4(0);
+    float squares = dot(values, values);
+    if (NORM == WEIGHTED_NORM) values *= weights;
+    vec4 sizes = abs(values);
+    float scale = max(cluster_max(max(max(sizes.x, sizes.y), max(sizes.z, sizes.w)), 4), 1e-30) / 127;
+    // Adding 1.5 * 2^23 leaves the nearest integer in the low bits, sooner than a conversion would.
+    uvec4 rounded = floatBitsToUint(fma(values, vec4(1 / scale), vec4(12582912)));
+    uvec2 halves = uvec2(bitfieldInsert(rounded.x, rounded.y, 8, 8), bitfieldInsert(rounded.z, rounded.w, 8, 8));
+    uint bytes = bitfieldInsert(halves.x, halves.y, 16, 16);
     // max() drops a NaN, which must reach the result.
-    if (isnan(sum_of_squares)) scale = sum_of_squares;
-    if (RAGGED && position_of(place) >= ROW_RUNS) scale = sum_of_squares = 0;
-    codes[place] = bytes;
-    scales[place] = vec2(scale, scale * dot_runs(uvec4(0x01010101u), false, bytes));
-    if (NORM != NO_NORM) squares[place] = sum_of_squares;
+    float sum = cluster_sum(isnan(squares) ? squares : scale * dot_bytes(0x01010101u, false, bytes), 4);
+
+    uint place = column * COLUMN_PLACES + piece / 4 % 4 * RUN_PLACES + piece / 16;
+    if (WHOLE_BATCHES || piece < PIECES) {
+        codes[place][THREAD % 4] = bytes;
+        scales[place] = vec2(isnan(sum) ? sum : scale, sum);
+    }
+    return squares;
+}
+
+// Expects its first batch to be on its way.
+void quantise_column(Address at, uint column) {
+    float squares = 0;
+    [[dont_unroll]] for (uint batch = 0;;) {
+        if (ACTIVATIONS_HANDED_OVER) [[unroll]] for (uint round = 0; round < BATCH_ROUNDS; round++) {
+            pieces[round] = await_again(true, at + offset_of(piece_number(batch, round)), pieces[round]);
+        }
+        [[unroll]] for (uint round = 0; round < BATCH_ROUNDS; round++) {
+            squares += quantise_piece(pieces[round], norm_weights[round], column, piece_number(batch, round));
+        }
+        if (BATCHES == 1 || ++batch == BATCHES) break;
+        load_batch(at, batch);
+    }
+    if (NORM != NO_NORM) subgroup_squares[column][gl_SubgroupID] = cluster_sum(squares, SUBGROUP_SIZE);
 }
 
 Row rows[2];
@@ -126,7 +149,7 @@ void accumulate(uint depth, uint unit, uint r) {
         weight = 1 + 15 * RUN_NIBBLE(r);
 #endif
         [[unroll]] for (uint column = 0; column < COLUMNS; column++) {
-            uint place = column * COLUMN_PLACES + r * UNITS + unit;
+            uint place = column * COLUMN_PLACES + r * RUN_PLACES + unit;
             vec2 line = scales[place];
             float product = line.x / weight * dot_runs(run.codes, weight > 1, codes[place]);
             if (ZERO_CODE != 0) product -= ZERO_CODE * line.y;
@@ -149,17 +172,10 @@ void accumulate(uint step) {
 
 // The norm's factor for the column that this invocation finishes.
 float own_column_factor() {
-    float factor = 1;
-    if (NORM != NO_NORM) [[unroll]] for (uint column = 0; column < COLUMNS; column++) {
-        float sum = 0;
-        [[unroll]] for (uint first = 0; first < COLUMN_PLACES; first += SUBGROUP_SIZE) {
-            uint place = first + gl_SubgroupInvocationID;
-            if (COLUMN_PLACES % SUBGROUP_SIZE == 0 || place < COLUMN_PLACES) sum += squares[column * COLUMN_PLACES + place];
-        }
-        sum = cluster_sum(sum, SUBGROUP_SIZE);
-        if (column == 0 || column == MEMBER) factor = inverse_rms(sum);
-    }
-    return factor;
+    if (NORM == NO_NORM) return 1;
+    float squares = 0;
+    [[unroll]] for (uint i = 0; i < SUBGROUPS; i++) squares += subgroup_squares[min(MEMBER, COLUMNS - 1)][i];
+    return inverse_rms(squares);
 }
 
 // The totals of the column that this invocation finishes. Starts the sums afresh.
@@ -183,21 +199,16 @@ void main() {
     rows = Row[](pair_row(columns.matrix, pair, 0), pair_row(columns.matrix, pair, 1));
 
     // Loads return in order, so what is there already goes first.
-    if (ACTIVATIONS_HANDED_OVER) fetch(0);
-    const uint EARLY_ROUNDS = PLACES > THREADS && NORM != WEIGHTED_NORM ? 2 : 1;
-    RawRun early[EARLY_ROUNDS];
-    [[unroll]] for (uint i = 0; i < EARLY_ROUNDS; i++) {
-        if (i * THREADS + THREAD < PLACES) early[i] = load_run(columns, i * THREADS + THREAD);
-    }
-    if (!ACTIVATIONS_HANDED_OVER) fetch(0);
+    Address first_column = row_address(args.activations, nth_column(columns, 0));
+    if (!ACTIVATIONS_HANDED_OVER) load_batch(first_column, 0);
+    fetch(0);
     Ending ending = load_ending(min(pair, pair_count() - 1), own_column);
-    [[unroll]] for (uint i = 0; i < EARLY_ROUNDS; i++) {
-        if (i * THREADS + THREAD < PLACES) quantise_run(early[i], i * THREADS + THREAD);
-    }
-    if (PLACES > EARLY_ROUNDS * THREADS) {
-        [[dont_unroll]] for (uint place = EARLY_ROUNDS * THREADS + THREAD; place < PLACES; place += THREADS) {
-            quantise_run(load_run(columns, place), place);
-        }
+    if (ACTIVATIONS_HANDED_OVER) load_batch(first_column, 0);
+    quantise_column(first_column, 0);
+    if (COLUMNS > 1) [[dont_unroll]] for (uint column = 1; column < COLUMNS; column++) {
+        Address at = row_address(args.activations, nth_column(columns, column));
+        load_batch(at, 0);
+        quantise_column(at, column);
     }
     barrier();
     if (pair - team >= pair_count()) return;

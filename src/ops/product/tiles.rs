@@ -78,12 +78,12 @@ impl Tiling {
             ..=8 => narrow,
             9..=16 => Self { column_blocks: 2, ..narrow },
             17..=32 => Self { row_blocks: 2, column_blocks: 4, stage_runs: 2, per_core: 2, ..narrow },
-            33..=64 => Self { row_blocks: 2, column_blocks: 8, stage_runs: 2, per_core: 2, ..narrow },
+            33..=64 => Self { row_blocks: 2, column_blocks: 8, stage_runs: 2, prefetch: false, per_core: 2, ..narrow },
             _ => Self {
                 row_blocks: 2,
-                column_blocks: 16,
+                column_blocks: 8,
                 row_warps: 8,
-                stage_runs: 1,
+                stage_runs: 2,
                 prefetch: false,
                 per_core: 1,
                 ..narrow

@@ -15,7 +15,7 @@ const QUANTISED_THREADS: u32 = 512;
 const GROUPS_PER_CORE: u64 = 1;
 /// The units of a row that an invocation keeps in flight.
 const DEPTH: u64 = 2;
-const POLL: u64 = 0;
+const POLL: u64 = 1;
 const FLOAT_THREADS: u32 = 128;
 
 /// How many columns a workgroup takes, or none if tiles suit the product better.
@@ -47,9 +47,9 @@ pub fn launch(product: &mut Product, width: u64, out: &mut Emitter) -> Result<La
     if product.weights.dtype.is_quantised() { quantised(product, width, out) } else { float(product, width, out) }
 }
 
-/// A run's codes, scale and sum, and for a norm its sum of squares.
+/// Each run's codes, scale and sum, with some padding, and each subgroup's sum of squares.
 fn shared_bytes_per_column(product: &Product) -> u64 {
-    4 * product.weights.shape[0].div_ceil(UNIT_VALUES) * if product.norm.is_some() { 28 } else { 24 }
+    4 * (product.weights.shape[0].div_ceil(UNIT_VALUES) + 2) * 24 + u64::from(QUANTISED_THREADS)
 }
 
 fn sets(product: &Product, width: u64) -> u64 {
