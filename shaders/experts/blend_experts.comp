@@ -2,6 +2,11 @@
 #include "lib/kernel.glsl"
 
 layout(constant_id = 2) const uint CHOSEN = 8;
+layout(constant_id = 3) const uint ROW_FOURS = 512;
+layout(constant_id = 4) const bool OUTPUTS_HANDED_OVER = false;
+layout(constant_id = 5) const bool SHARES_HANDED_OVER = false;
+layout(constant_id = 6) const bool ADDEND_HANDED_OVER = false;
+layout(constant_id = 7) const bool DST_HANDED_OVER = false;
 
 ARGUMENTS(
     Tensor outputs;
@@ -10,14 +15,27 @@ ARGUMENTS(
     Tensor dst;
 )
 
+#include "lib/handover.glsl"
+
 void main() {
-    uint fours = args.dst.shape.x / 4, element = GLOBAL_THREAD % fours * 4, token = GLOBAL_THREAD / fours;
-    if (token >= args.dst.shape.y) return;
-    uvec4 place = uvec4(element, token, 0, 0);
-    vec4 addend = args.addend.at == 0 ? vec4(0) : F32x4(element_address(args.addend, place)).v, sum = vec4(0);
+    uvec4 place = uvec4(GLOBAL_THREAD % ROW_FOURS * 4, GLOBAL_THREAD / ROW_FOURS, 0, 0);
+    if (place.y >= args.dst.shape.y) return;
+    float shares[CHOSEN];
     [[unroll]] for (uint slot = 0; slot < CHOSEN; slot++) {
-        float share = F32(row_address(args.shares, uvec3(slot, token, 0))).v;
-        sum += share * F32x4(element_address(args.outputs, uvec4(element, slot, token, 0))).v;
+        shares[slot] = await_float(SHARES_HANDED_OVER, row_address(args.shares, uvec3(slot, place.y, 0)));
     }
-    F32x4(element_address(args.dst, place)).v = sum + addend;
+    Address addend_at = element_address(args.addend, place), first = element_address(args.outputs, place.xzyw);
+    vec4 addend = args.addend.at == 0 ? vec4(0) : glimpse(ADDEND_HANDED_OVER, addend_at), outputs[CHOSEN];
+    uint largest_word;
+    do {
+        largest_word = 0;
+        [[unroll]] for (uint slot = 0; slot < CHOSEN; slot++) {
+            outputs[slot] = glimpse(OUTPUTS_HANDED_OVER, advance(first, slot, args.outputs.stride.y));
+            largest_word = max(largest_word, largest_of(floatBitsToUint(outputs[slot])));
+        }
+    } while (OUTPUTS_HANDED_OVER && must_wait(largest_word));
+
+    vec4 sum = vec4(0);
+    [[unroll]] for (uint slot = 0; slot < CHOSEN; slot++) sum += shares[slot] * outputs[slot];
+    publish(DST_HANDED_OVER, element_address(args.dst, place), sum + await_again(ADDEND_HANDED_OVER, addend_at, addend));
 }

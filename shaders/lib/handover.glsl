@@ -40,10 +40,13 @@ vec4 await_again(bool handed, Address at, vec4 values) {
 // NOT_YET is one of many NaNs, and its neighbour will do as well.
 #define READY(values) min(floatBitsToUint(values), NOT_YET - 1)
 
-void publish(bool handed, Address at, float value) {
-    if (handed) HandedU32(at).v = READY(value);
-    else F32(at).v = value;
+// `word` is not NOT_YET.
+void publish_word(bool handed, Address at, uint word) {
+    if (handed) HandedU32(at).v = word;
+    else U32(at).v = word;
 }
+
+void publish(bool handed, Address at, float value) { publish_word(handed, at, handed ? READY(value) : floatBitsToUint(value)); }
 
 void publish(bool handed, Address at, vec2 values) {
     if (handed) HandedU32x2(at).v = READY(values);

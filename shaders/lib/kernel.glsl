@@ -43,7 +43,6 @@ struct Tensor {
 #endif
 
 #define GROUP (launch.first_group + gl_WorkGroupID.x)
-#define GROUP_COUNT launch.group_count
 #define THREAD gl_LocalInvocationID.x
 #define GLOBAL_THREAD (GROUP * THREADS + THREAD)
 

@@ -7,7 +7,6 @@
 layout(constant_id = 23) const uint ROW_RUNS = 256;
 // How many units of each row an invocation keeps in flight.
 layout(constant_id = 24) const uint DEPTH = 2;
-layout(constant_id = 25) const uint POLL = 0;
 
 const uint UNITS = (ROW_RUNS + 3) / 4, STEP_UNITS = TEAM_SIZE * DEPTH, STEPS = (UNITS + STEP_UNITS - 1) / STEP_UNITS;
 const uint TEAMS = SUBGROUP_SIZE / TEAM_SIZE;
@@ -60,31 +59,12 @@ uint offset_of(uint piece) {
     return 64 * (WHOLE_BATCHES && !RAGGED ? position_of(piece) : min(position_of(piece), ROW_RUNS - 1)) + 16 * (THREAD % 4);
 }
 
-void glimpse_batch(Address column, uint batch) {
-    [[unroll]] for (uint round = 0; round < BATCH_ROUNDS; round++) {
-        pieces[round] = glimpse(ACTIVATIONS_HANDED_OVER, column + offset_of(piece_number(batch, round)));
-    }
-}
-
 void load_batch(Address column, uint batch) {
-    if (NORM == WEIGHTED_NORM) [[unroll]] for (uint round = 0; round < BATCH_ROUNDS; round++) {
-        norm_weights[round] = F32x4(args.norm_weights + offset_of(piece_number(batch, round))).v;
+    [[unroll]] for (uint round = 0; round < BATCH_ROUNDS; round++) {
+        uint offset = offset_of(piece_number(batch, round));
+        if (NORM == WEIGHTED_NORM) norm_weights[round] = F32x4(args.norm_weights + offset).v;
+        pieces[round] = glimpse(ACTIVATIONS_HANDED_OVER, column + offset);
     }
-    if (ACTIVATIONS_HANDED_OVER && batch == 0) {
-        if (POLL == 1) {
-            if (gl_SubgroupInvocationID == 0) await_word(true, column + offset_of(piece_number(BATCHES - 1, BATCH_ROUNDS - 1)));
-            subgroupBarrier();
-        }
-        if (POLL == 2) {
-            if (THREAD == 0) await_word(true, column + (64 * ROW_RUNS - 4));
-            barrier();
-        }
-        if (POLL == 3) {
-            if (gl_SubgroupID == 0) await_word(true, column + (64 * ROW_RUNS - 4 - 128 * THREAD % (64 * ROW_RUNS)));
-            barrier();
-        }
-    }
-    glimpse_batch(column, batch);
 }
 
 // Returns the sum of the piece's squares.

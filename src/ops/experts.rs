@@ -5,11 +5,12 @@ use crate::graph::{Real, Tensor};
 use crate::kernel::{Arguments, Kernel, Shader};
 
 /// Soft-max over `logits` (experts by tokens), a descending sort into `order`, and the best experts' `shares`.
+/// All are contiguous.
 #[derive(Clone, Debug)]
 pub struct Choice {
     pub logits: Tensor,
     pub order: Tensor,
-    /// Contiguous, with the same number for each token.
+    /// The same number for each token.
     pub shares: Tensor,
     /// If present, a token's shares are divided by their sum, or by this if it is more.
     pub least_sum: Option<Real>,
@@ -19,13 +20,17 @@ impl Choice {
     pub fn emit(&self, out: &mut Emitter) -> Result<(), Declined> {
         let [experts, tokens, ..] = self.logits.shape;
         let threads = (experts as u32).next_multiple_of(out.target.subgroup_size);
+        let handed_over = [out.is_published(&self.logits), out.publish(&self.order), out.publish(&self.shares)];
         let arguments = Arguments::new()
-            .input(&self.logits)
-            .output(&self.order)
+            .reads(self.logits.region())
+            .handed_over(handed_over[0])
+            .writes(self.order.region())
+            .handed_over(handed_over[1])
             .writes(self.shares.region())
-            .uint(self.shares.elements() / tokens)
+            .handed_over(handed_over[2])
+            .uints([experts, self.shares.elements() / tokens])
             .float(self.least_sum.map_or(-1.0, Real::get));
-        out.dispatch(Kernel::new(Shader::ChooseExperts, threads), tokens, arguments)
+        out.dispatch(Kernel::new(Shader::ChooseExperts, threads).with_all(handed_over.map(u64::from)), tokens, arguments)
     }
 }
 
@@ -46,8 +51,15 @@ impl Blend {
     }
 
     pub fn emit(&self, out: &mut Emitter) -> Result<(), Declined> {
-        let kernel = Kernel::new(Shader::BlendExperts, Self::THREADS).with(self.outputs.shape[1] as u32);
-        let arguments = Arguments::new().input(&self.outputs).input(&self.shares).input(&self.addend).output(&self.dst);
+        let [length, chosen, ..] = self.outputs.shape;
+        let mut kernel = Kernel::new(Shader::BlendExperts, Self::THREADS).with_all([chosen, length / 4]);
+        let mut arguments = Arguments::new();
+        for input in [Some(&self.outputs), Some(&self.shares), self.addend.as_ref()] {
+            let awaits = input.is_some_and(|input| out.is_published(input));
+            (kernel, arguments) = (kernel.with(awaits), arguments.input(input).handed_over(awaits));
+        }
+        let publishes = out.publish(&self.dst);
+        let (kernel, arguments) = (kernel.with(publishes), arguments.output(&self.dst).handed_over(publishes));
         out.dispatch(kernel, (self.dst.elements() / 4).div_ceil(Self::THREADS.into()), arguments)
     }
 }

@@ -1,5 +1,6 @@
 //! Norms and RoPE, with what may be fused behind them.
 
+use super::divisor::{divisor, ensure_divisible};
 use super::rope::Rotation;
 use super::{Declined, Emitter, ensure, sources};
 use crate::graph::{DType, Node, Norm, Op, Real, Tensor};
@@ -7,7 +8,7 @@ use crate::kernel::{Arguments, Cost, Kernel, Shader};
 
 /// Short rows share a workgroup of this size.
 const SHARED_THREADS: u32 = 128;
-/// The pieces that an invocation of `transform_rows.comp` keeps in registers.
+/// The most pieces that an invocation of `transform_rows.comp` keeps in registers.
 const KEPT_PIECES: u64 = 4;
 
 /// Each row of `source` goes through those of these steps that are present, in the order of the fields.
@@ -48,6 +49,7 @@ impl RowTransform {
     }
 
     pub fn emit(&self, out: &mut Emitter) -> Result<(), Declined> {
+        ensure_divisible(self.source.rows() + u64::from(SHARED_THREADS))?;
         let operands = [Some(&self.source), Some(&self.dst), self.factors.as_ref(), self.addends.as_ref()];
         let wide = self.rotation.is_none() && operands.into_iter().flatten().all(super::has_f32x4_rows);
         let pieces = self.source.shape[0].div_ceil(if wide { 4 } else { 2 });
@@ -58,25 +60,30 @@ impl RowTransform {
         } as u32;
         let threads = if team > out.target.subgroup_size { team } else { SHARED_THREADS };
 
+        let awaits = |tensor: &Tensor| tensor.dtype == DType::F32 && out.is_published(tensor);
+        let (awaits_source, awaits_addends) = (awaits(&self.source), self.addends.as_ref().is_some_and(awaits));
+        let publishes = self.dst_numbers.is_none() && out.publish(&self.dst);
+
         let kernel = Kernel::new(Shader::TransformRows, threads)
             .with(self.norm.map_or(0, |(kind, _)| kind as u32 + 1))
             .with(Rotation::pairing(self.rotation.as_ref()) as u32)
             .with(self.source.dtype as u32)
             .with(self.dst.dtype as u32)
             .with(team)
-            .with(wide);
+            .with_all([wide, awaits_source, awaits_addends, publishes].map(u64::from))
+.with_all([pieces.div_ceil(team.into()).min(KEPT_PIECES)]);
         let table = self.rotation.map(|rotation| rotation.table(out)).transpose()?;
         let arguments = Arguments::new()
-            .input(&self.source)
+            .input(&self.source).handed_over(awaits_source)
             .input(&self.factors)
-            .input(&self.addends)
-            .output(&self.dst)
+            .input(&self.addends).handed_over(awaits_addends)
+            .output(&self.dst).handed_over(publishes)
             .reads(self.dst_numbers.map(|numbers| numbers.region()))
             .reads(table)
             .uint(self.dst_numbers.map_or(0, |numbers| numbers.strides[0]))
             .uint(self.rotation.map_or(0, |rotation| rotation.turning_pairs()))
             .uint(self.rotation.map_or(0, |rotation| rotation.rope.offset))
-            .float(self.norm.map_or(0.0, |(_, epsilon)| epsilon.get()));
+            .float(self.norm.map_or(0.0, |(_, epsilon)| epsilon.get())).uints(self.source.shape[1..3].iter().copied().flat_map(divisor));
         let cost = Cost { bytes: 2 * DType::F32.bytes_for(self.source.elements()), flops: 0 };
         out.dispatch_costing(cost, kernel, self.source.rows().div_ceil((threads / team).into()), arguments)
     }

@@ -15,7 +15,6 @@ const QUANTISED_THREADS: u32 = 512;
 const GROUPS_PER_CORE: u64 = 1;
 /// The units of a row that an invocation keeps in flight.
 const DEPTH: u64 = 2;
-const POLL: u64 = 1;
 const FLOAT_THREADS: u32 = 128;
 
 /// How many columns a workgroup takes, or none if tiles suit the product better.
@@ -79,7 +78,7 @@ fn quantised(product: &mut Product, width: u64, out: &mut Emitter) -> Result<Lau
 
     let shader = Shader::QuantisedVectors { format: product.weights.dtype, integer_dot: target.integer_dot };
     let launch = Launch::new(product, shader, QUANTISED_THREADS.min(target.max_threads), sets, parts);
-    Ok(with_constants(launch, product, [width, team], &[product.weights.shape[0] / 16, depth, POLL], out))
+    Ok(with_constants(launch, product, [width, team], &[product.weights.shape[0] / 16, depth], out))
 }
 
 /// The widest team that leaves few of its members without a unit.
