@@ -32,7 +32,8 @@ impl<'a> Uses<'a> {
         Self { counts, indices, tensors: Vec::with_capacity(capacity) }
     }
 
-    /// Takes the graph's tensors in order, views included, each with the index of our node for it.
+    /// Takes the graph's tensors in order, views included, each with the index of our node for it, if that may be
+    /// hidden.
     pub fn record(&mut self, tensor: &RawTensor, node: Option<usize>) {
         let mut count = self.counts.use_count(tensor).unwrap_or(0);
         for source in tensor.src.iter().filter(|source| !source.is_null()) {

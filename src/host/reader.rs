@@ -24,6 +24,11 @@ pub struct Place {
 pub trait Memory {
     /// Fails unless one buffer holds all `bytes` from the start of `tensor`.
     fn locate(&self, tensor: HostTensor, bytes: u64) -> Result<Place, Declined>;
+
+    /// Whether ggml's graph allocator placed `tensor`. Only then must a host flag it as an output to read it.
+    fn is_transient(&self, _tensor: HostTensor) -> bool {
+        false
+    }
 }
 
 /// A node that we cannot make sense of.
@@ -74,8 +79,10 @@ impl<'a> HostGraph<'a> {
     pub fn read(&self, memory: &impl Memory) -> Result<Graph, Unreadable> {
         let nodes = if let Some(counts) = self.use_counts {
             let mut uses = observable::Uses::new(counts, self.nodes.len());
-            // SAFETY: only measured hosts have use counts.
-            let mut nodes = self.read_nodes(memory, |tensor, node| uses.record(unsafe { &*tensor.as_raw() }, node))?;
+            let mut nodes = self.read_nodes(memory, |tensor, node| {
+                // SAFETY: only measured hosts have use counts.
+                uses.record(unsafe { &*tensor.as_raw() }, node.filter(|_| memory.is_transient(tensor)));
+            })?;
             uses.hide_internal_results(&mut nodes);
             nodes
         } else {

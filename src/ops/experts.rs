@@ -30,7 +30,11 @@ impl Choice {
             .handed_over(handed_over[2])
             .uints([experts, self.shares.elements() / tokens])
             .float(self.least_sum.map_or(-1.0, Real::get));
-        out.dispatch(Kernel::new(Shader::ChooseExperts, threads).with_all(handed_over.map(u64::from)), tokens, arguments)
+        out.dispatch(
+            Kernel::new(Shader::ChooseExperts, threads).with_all(handed_over.map(u64::from)),
+            tokens,
+            arguments,
+        )
     }
 }
 

@@ -71,19 +71,23 @@ impl RowTransform {
             .with(self.dst.dtype as u32)
             .with(team)
             .with_all([wide, awaits_source, awaits_addends, publishes].map(u64::from))
-.with_all([pieces.div_ceil(team.into()).min(KEPT_PIECES)]);
+            .with_all([pieces.div_ceil(team.into()).min(KEPT_PIECES)]);
         let table = self.rotation.map(|rotation| rotation.table(out)).transpose()?;
         let arguments = Arguments::new()
-            .input(&self.source).handed_over(awaits_source)
+            .input(&self.source)
+            .handed_over(awaits_source)
             .input(&self.factors)
-            .input(&self.addends).handed_over(awaits_addends)
-            .output(&self.dst).handed_over(publishes)
+            .input(&self.addends)
+            .handed_over(awaits_addends)
+            .output(&self.dst)
+            .handed_over(publishes)
             .reads(self.dst_numbers.map(|numbers| numbers.region()))
             .reads(table)
             .uint(self.dst_numbers.map_or(0, |numbers| numbers.strides[0]))
             .uint(self.rotation.map_or(0, |rotation| rotation.turning_pairs()))
             .uint(self.rotation.map_or(0, |rotation| rotation.rope.offset))
-            .float(self.norm.map_or(0.0, |(_, epsilon)| epsilon.get())).uints(self.source.shape[1..3].iter().copied().flat_map(divisor));
+            .float(self.norm.map_or(0.0, |(_, epsilon)| epsilon.get()))
+            .uints(self.source.shape[1..3].iter().copied().flat_map(divisor));
         let cost = Cost { bytes: 2 * DType::F32.bytes_for(self.source.elements()), flops: 0 };
         out.dispatch_costing(cost, kernel, self.source.rows().div_ceil((threads / team).into()), arguments)
     }

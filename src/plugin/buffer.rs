@@ -119,16 +119,18 @@ impl RawBuffer {
     }
 }
 
+const USAGE_WEIGHTS: c_int = 1;
+const USAGE_COMPUTE: c_int = 2;
+
 /// A tensor in the memory of one of our devices.
 pub struct DeviceTensor<'a> {
     buffer: &'a Buffer,
     tensor: &'a RawTensor,
-    is_weight: bool,
+    usage: c_int,
 }
 
 impl<'a> DeviceTensor<'a> {
     pub fn new(tensor: &'a RawTensor) -> Option<Self> {
-        const USAGE_WEIGHTS: c_int = 1;
         let raw = RawBuffer(tensor.owner().buffer.cast());
         // SAFETY: a tensor's buffer outlives it. The host makes empty and compound buffers with our type but callbacks
         // of its own, so it is a callback that shows the context to be ours.
@@ -136,7 +138,7 @@ impl<'a> DeviceTensor<'a> {
             if raw.0.is_null() || raw.0.add(1).read().0 != GET_BASE.0 {
                 return None;
             }
-            Some(Self { buffer: raw.context(), tensor, is_weight: raw.fields().usage == USAGE_WEIGHTS })
+            Some(Self { buffer: raw.context(), tensor, usage: raw.fields().usage })
         }
     }
 
@@ -153,7 +155,7 @@ impl<'a> DeviceTensor<'a> {
 
     /// Runs a callback on some of the tensor's bytes. Returns whether it succeeded.
     fn transfer(&self, name: &str, span: Span, writes: bool, body: impl FnOnce(&Engine, Region) -> Result<()>) -> bool {
-        self.buffer.session.attempt_write(name, writes && self.is_weight, |engine| {
+        self.buffer.session.attempt_write(name, writes && self.usage == USAGE_WEIGHTS, |engine| {
             let outside = || Error::Invalid(format!("{} bytes at {} lie outside the buffer", span.bytes, span.offset));
             body(engine, self.region(span.offset, span.bytes as u64).ok_or_else(outside)?)
         })
@@ -166,7 +168,12 @@ impl Memory for Session {
         let tensor = DeviceTensor::on(self, unsafe { &*tensor.as_raw() });
         let tensor = tensor.ok_or(Declined("a tensor is not in this device's memory"))?;
         let region = tensor.region(0, bytes).ok_or(Declined("a tensor reaches outside its buffer"))?;
-        Ok(Place { address: region.address, is_weight: tensor.is_weight })
+        Ok(Place { address: region.address, is_weight: tensor.usage == USAGE_WEIGHTS })
+    }
+
+    fn is_transient(&self, tensor: HostTensor) -> bool {
+        // SAFETY: a plug-in's host is a measured one.
+        DeviceTensor::on(self, unsafe { &*tensor.as_raw() }).is_some_and(|tensor| tensor.usage == USAGE_COMPUTE)
     }
 }
 
