@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use builder::{Role, Sketch};
 use ggml_vk::graph::{Graph, Node, Tensor};
-use ggml_vk::kernel::Target;
+use ggml_vk::kernel::{Access, Target};
 use ggml_vk::plan::Plan;
 use layout::Placed;
 use support::Rig;
@@ -49,7 +49,9 @@ fn assert_stages_are_free_of_races(graph: &Graph, target: &Target) {
     for stage in Plan::new(graph, target).unwrap().into_stages(1 << 60) {
         for (index, dispatch) in stage.iter().enumerate() {
             for earlier in stage[..index].iter().flat_map(|earlier| earlier.arguments.accesses()) {
-                let mut accesses = dispatch.arguments.accesses().iter();
+                let is_awaited =
+                    |own: &&Access| earlier.writes && earlier.handed_over && own.handed_over && !own.writes;
+                let mut accesses = dispatch.arguments.accesses().iter().filter(|own| !is_awaited(own));
                 assert!(!accesses.any(|own| (own.writes || earlier.writes) && own.region.overlaps(earlier.region)));
             }
         }
