@@ -1,6 +1,7 @@
 //! MUL_MAT and MUL_MAT_ID, with what may be fused before and behind them. `shaders/product/product.glsl` is the
 //! other side of this file; `vectors` and `tiles` choose and shape the kernels.
 
+mod portable;
 mod tiles;
 mod vectors;
 

@@ -1,6 +1,6 @@
 //! Products with many columns, in tiles that use each decoded weight for all of their columns.
 
-use super::{Launch, Product};
+use super::{Launch, Product, portable};
 use crate::graph::{DType, Region, Tensor};
 use crate::kernel::{Arguments, Kernel, Matrices, Shader, Target};
 use crate::ops::format::SPAN_VALUES;
@@ -14,11 +14,11 @@ pub fn uses_fragments(product: &Product, target: &Target) -> bool {
 }
 
 pub fn launch(product: &mut Product, out: &mut Emitter) -> Result<Launch, Declined> {
-    if uses_fragments(product, out.target) { fragments(product, out) } else { plain(product, out) }
+    if uses_fragments(product, out.target) { fragments(product, out) } else { portable::launch(product, out) }
 }
 
 /// The number of column tiles of `width`, and with routing the table that says which columns they hold.
-fn column_tiles(product: &Product, width: u64, out: &mut Emitter) -> Result<(u64, Option<Region>), Declined> {
+pub fn column_tiles(product: &Product, width: u64, out: &mut Emitter) -> Result<(u64, Option<Region>), Declined> {
     let Some(routing) = product.routing else { return Ok((product.column_sets(width), None)) };
     let (experts, columns) = (product.weights.shape[2], product.columns());
     ensure((experts + 2) * 12 < out.target.shared_bytes.into(), "it has too many experts")?;
@@ -27,26 +27,6 @@ fn column_tiles(product: &Product, width: u64, out: &mut Emitter) -> Result<(u64
     let table =
         out.derive(kernel, 1, Arguments::new().input(&routing).uints([width, count]), count * 16 + columns * 4)?;
     Ok((count, Some(table)))
-}
-
-const PLAIN_TILE: u64 = 64;
-
-pub fn plain_tile_count(product: &Product) -> u64 {
-    product.all_rows().div_ceil(PLAIN_TILE) * product.column_sets(PLAIN_TILE)
-}
-
-fn plain(product: &mut Product, out: &mut Emitter) -> Result<Launch, Declined> {
-    product.isolate_activations(false, out)?;
-    let fits = |&(rows, columns): &(u64, u64)| {
-        (rows + columns) * 17 * 16 <= product.shared_bytes(out.target)
-            && rows * columns / 16 <= out.target.max_threads.into()
-    };
-    let width = if product.columns_per_matrix() > PLAIN_TILE / 2 { PLAIN_TILE } else { PLAIN_TILE / 2 };
-    let (rows, columns) = [(PLAIN_TILE, width), (PLAIN_TILE, 32)].into_iter().find(fits).unwrap_or((32, 16));
-    let (tiles, routing) = column_tiles(product, columns, out)?;
-    let shader = Shader::PlainTiles { format: product.weights.dtype };
-    let launch = Launch::new(product, shader, (rows * columns / 16) as u32, tiles, product.pairs().div_ceil(rows / 2));
-    Ok(Launch { constants: vec![rows, columns], routing, ..launch })
 }
 
 /// The constants of `fragment_tiles.comp`.

@@ -1,6 +1,6 @@
 //! Products with few columns, whose time is that of reading the weights.
 
-use super::{Launch, Product, tiles};
+use super::{Launch, Product, portable, tiles};
 use crate::graph::Tensor;
 use crate::kernel::{Shader, Target};
 use crate::ops::format::UNIT_VALUES;
@@ -37,7 +37,7 @@ pub fn width(product: &Product, target: &Target) -> Option<u64> {
     let few = match (on_matrices, quantised) {
         (true, true) => columns <= MAX_WIDTH_BESIDE_MATRICES.min(most),
         (true, false) => columns <= most / 2,
-        (false, _) => columns <= 3 * most || (!quantised && tiles::plain_tile_count(product) < target.cores.into()),
+        (false, _) => columns <= 3 * most || (!quantised && portable::plain_tile_count(product) < target.cores.into()),
     };
     few.then(|| columns.div_ceil(columns.div_ceil(most)))
 }

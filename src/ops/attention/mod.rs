@@ -1,29 +1,23 @@
 //! FLASH_ATTN_EXT. `shaders/attention/attention.glsl` is the other side of this file.
 
+mod fragments;
+mod portable;
+
 use super::divisor::divisor;
 use super::{Declined, Emitter, alibi, ensure, get_rows, has_f32x4_rows, sources, staged};
 use crate::graph::{DType, Node, Real, Region, Tensor};
-use crate::kernel::{Arguments, Cost, Kernel, Matrices, Shader, Target};
+use crate::kernel::{Arguments, Cost, Kernel, Shader};
 
 const MAX_HEAD_SIZE: u64 = 1024;
 const JOIN_THREADS: u32 = 32;
 const LIVE_CELLS_THREADS: u32 = 256;
-
-const STREAMING_WARPS: u32 = 8;
-const PART_CELLS: u64 = 256;
-const STREAMING_PER_CORE: u64 = 1;
-const STAGED_WARPS: u32 = 8;
-const STAGED_BLOCKS: u64 = 2;
-const STAGED_PER_CORE: u64 = 1;
-/// Up to this many rows, re-reading the cells for every 16 costs less than sharing them.
-const MOST_STREAMING_ROWS: u64 = 64;
 
 /// A kernel, and how it divides the work.
 struct Shape {
     shader: Shader,
     threads: u32,
     /// The kernel's own constants.
-    constants: [u64; 3],
+    constants: Vec<u64>,
     tile_rows: u64,
     slices: u64,
     /// Fewer cells are not worth a part of their own.
@@ -42,8 +36,11 @@ pub fn emit(node: &Node, [scale, max_bias, softcap]: [Real; 3], out: &mut Emitte
     let ([key_size, tokens, heads, batches], [value_size, cells, cache_heads, _]) = (queries.shape, values.shape);
     let rows = tokens * (heads / cache_heads);
     let on_matrices = out.target.has_fragments() && keys.dtype == DType::F16 && values.dtype == DType::F16;
-    let shape =
-        if on_matrices { fragments(rows, keys, values, out.target) } else { plain(rows, keys, values, out.target) };
+    let shape = if on_matrices {
+        fragments::shape(rows, keys, values, out.target)
+    } else {
+        portable::shape(rows, keys, values, out.target)
+    };
     let row_tiles = rows.div_ceil(shape.tile_rows);
     let jobs = row_tiles * shape.slices * cache_heads * batches;
     let parts = (u64::from(out.target.cores) * shape.per_core / jobs).clamp(1, cells.div_ceil(shape.part_cells));
@@ -138,41 +135,4 @@ fn live_cells(mask: &Tensor, cells: u64, tokens: u64, out: &mut Emitter) -> Resu
     let used = Tensor { shape: [cells, tokens, 1, mask.shape[3]], ..*mask };
     let kernel = Kernel::new(Shader::LiveCells, LIVE_CELLS_THREADS.min(out.target.max_threads));
     out.derive(kernel, used.rows(), Arguments::new().input(&used), used.rows() * 16)
-}
-
-fn plain(rows: u64, keys: &Tensor, values: &Tensor, target: &Target) -> Shape {
-    // The sums must fit an invocation's registers, and the queries shared memory.
-    let own_values = values.shape[0].div_ceil(target.subgroup_size.into());
-    let most = (64 / own_values).min(u64::from(target.shared_bytes) / (8 * keys.shape[0])).clamp(1, 8);
-    let tile_rows = rows.min(most);
-    let constants = [tile_rows, keys.dtype as u64, values.dtype as u64];
-    let (shader, threads) = (Shader::PlainAttention, target.subgroup_size);
-    Shape { shader, threads, constants, tile_rows, slices: 1, part_cells: 32, per_core: 16 }
-}
-
-fn fragments(rows: u64, keys: &Tensor, values: &Tensor, target: &Target) -> Shape {
-    let emulated = target.matrices == Matrices::EmulatedFragments;
-    let (key_patches, all_value_patches) = (keys.shape[0].div_ceil(32), values.shape[0].div_ceil(32));
-    let slices = all_value_patches.div_ceil(4);
-    let value_patches = all_value_patches.div_ceil(slices);
-    // A patch takes 1 KiB, and two steps are staged at a time. Emulation needs room too.
-    let room = u64::from(target.shared_bytes) / if emulated { 2 } else { 1 } - 256;
-    let staged_blocks = (room / (2048 * (key_patches + value_patches))).min(STAGED_BLOCKS);
-    let is_staged = rows > MOST_STREAMING_ROWS && staged_blocks > 0;
-
-    let (warps, blocks, per_core) = if is_staged {
-        (STAGED_WARPS, staged_blocks, STAGED_PER_CORE)
-    } else {
-        (STREAMING_WARPS, 1, STREAMING_PER_CORE)
-    };
-    let warps = if emulated { 2 } else { warps };
-    Shape {
-        shader: Shader::FragmentAttention { emulated },
-        threads: 32 * warps,
-        constants: [is_staged.into(), blocks, value_patches],
-        tile_rows: 16 * if is_staged { warps.into() } else { 1 },
-        slices,
-        part_cells: PART_CELLS,
-        per_core,
-    }
 }
