@@ -44,7 +44,7 @@ static bool through_plugin(void) {
     for (float input = 1; succeeded && input <= 2; input++) {
         ggml_backend_tensor_set(x, &input, 0, sizeof input);
         succeeded = ggml_backend_graph_compute_async(backend, graph) == GGML_STATUS_SUCCESS;
-        ggml_backend_tensor_get(y, result, 0, sizeof *result);
+        ggml_backend_tensor_get_async(backend, y, result, 0, sizeof *result);
         ggml_backend_synchronize(backend);
         // A read has no status, and reports its failure as NaN.
         succeeded = succeeded && !isnan(*result);

@@ -172,6 +172,17 @@ fn the_lowest_limits_change_no_result() {
 }
 
 #[test]
+fn an_op_on_a_tensor_that_cannot_be_allocated_is_declined() {
+    let _turn = Turn::with([Card { max_allocation: Some(64 << 20), ..Card::default() }]);
+    let engine = rig().engine;
+    let supported = [1 << 23, 1 << 24].map(|count| {
+        let tensor = Tensor::contiguous(DType::F32, [count, 1, 1, 1], 1 << 32);
+        engine.supports(&scale(2.0, tensor, tensor)).is_ok()
+    });
+    assert_eq!(supported, [true, false]);
+}
+
+#[test]
 fn a_huge_op_is_divided_even_in_the_first_graph() {
     let _turn = Turn::with([Card { kind: Some(ash::vk::PhysicalDeviceType::CPU), ..Card::default() }]);
     let mut rig = rig();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::cache::{Entry, Key, PlanCache};
 use super::memory::{AddressSpace, region_of};
-use super::recording::{Recording, Studio};
+use super::recording::{Launcher, Recording};
 use super::repack::{self, Change, Weights};
 use super::stream::Stream;
 use super::{Placement, Statistics, target};
@@ -22,7 +22,7 @@ pub struct Executor {
     pub stream: Stream,
     pub memory: AddressSpace,
     device: Arc<Device>,
-    studio: Studio,
+    launcher: Launcher,
     plans: PlanCache,
     weights: Weights,
     counters: Region,
@@ -38,7 +38,7 @@ impl Executor {
             stream: Stream::new(device)?,
             memory: AddressSpace::default(),
             device: device.clone(),
-            studio: Studio::new(device)?,
+            launcher: Launcher::new(device)?,
             plans: PlanCache::default(),
             weights: Weights::default(),
             counters: Region::default(),
@@ -59,7 +59,7 @@ impl Executor {
             graphs_planned: self.graphs_planned,
             graphs_replayed: self.graphs_replayed,
             cached_plans: self.plans.count(),
-            pipelines: self.studio.pipelines.count(),
+            pipelines: self.launcher.pipelines.count(),
             repacked_tensors: self.weights.planar_count(),
         }
     }
@@ -74,7 +74,7 @@ impl Executor {
 
     pub fn forget_plans(&mut self) {
         while let Some(entry) = self.plans.take(|_| true) {
-            self.studio.discard(&mut self.stream, entry.recording);
+            self.launcher.discard(&mut self.stream, entry.recording);
         }
     }
 
@@ -96,10 +96,10 @@ impl Executor {
             }
         };
         entry.id = id;
-        let played = self.studio.play(&mut self.stream, &mut entry.recording);
+        let played = self.launcher.play(&mut self.stream, &mut entry.recording);
         self.plans.put(entry);
         while let Some(excess) = self.plans.take_excess() {
-            self.studio.discard(&mut self.stream, excess.recording);
+            self.launcher.discard(&mut self.stream, excess.recording);
         }
         played
     }
@@ -124,7 +124,7 @@ impl Executor {
             self.graphs_replayed += 1;
             return Ok(entry);
         }
-        self.studio.discard(&mut self.stream, entry.recording);
+        self.launcher.discard(&mut self.stream, entry.recording);
         self.plan(target, entry.key)
     }
 
@@ -164,18 +164,18 @@ impl Executor {
 
     fn run_once(&mut self, stages: &[Vec<Dispatch>]) -> Result<Ticket> {
         let mut recording = self.record(stages)?;
-        let played = self.studio.play(&mut self.stream, &mut recording);
-        self.studio.discard(&mut self.stream, recording);
+        let played = self.launcher.play(&mut self.stream, &mut recording);
+        self.launcher.discard(&mut self.stream, recording);
         played
     }
 
     fn record(&mut self, stages: &[Vec<Dispatch>]) -> Result<Recording> {
-        if self.studio.pipelines.count() > MAX_PIPELINES {
+        if self.launcher.pipelines.count() > MAX_PIPELINES {
             self.stream.drain();
             self.forget_plans();
-            self.studio.pipelines.clear();
+            self.launcher.pipelines.clear();
         }
-        self.studio.record(&mut self.stream, stages)
+        self.launcher.record(&mut self.stream, stages)
     }
 
     /// Gives a plan its scratch memory.

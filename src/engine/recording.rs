@@ -12,7 +12,9 @@ use crate::error::Result;
 use crate::kernel::{Cost, Dispatch, MAX_PUSH_BYTES, Passing};
 use crate::vulkan::{Barrier, Buffer, Commands, Device, Purpose, Recorder, Ticket};
 
-/// Give it back to [`Studio::discard`]: unlike its command buffers, its arguments must not be dropped while in use.
+const MAX_SPARE_ARGUMENTS: usize = 16;
+
+/// Give it back to [`Launcher::discard`]: unlike its command buffers, its arguments must not be dropped while in use.
 pub struct Recording {
     submissions: Vec<(Commands, Cost)>,
     /// Where arguments are not pushed.
@@ -30,18 +32,18 @@ impl Recording {
 }
 
 /// Makes and plays recordings.
-pub struct Studio {
+pub struct Launcher {
     device: Arc<Device>,
     pub pipelines: Pipelines,
     profiler: Option<Profiler>,
-    /// Of a discarded recording, with its last use. Hosts that never repeat a graph would otherwise allocate for each.
-    spare_arguments: Option<(Buffer, Ticket)>,
+    /// Of discarded recordings, with their last use. Hosts that never repeat a graph would otherwise allocate for each.
+    spare_arguments: Vec<(Buffer, Ticket)>,
 }
 
-impl Studio {
+impl Launcher {
     pub fn new(device: &Arc<Device>) -> Result<Self> {
         let profiler = device.settings.profile.map(Profiler::new);
-        Ok(Self { device: device.clone(), pipelines: Pipelines::new(device)?, profiler, spare_arguments: None })
+        Ok(Self { device: device.clone(), pipelines: Pipelines::new(device)?, profiler, spare_arguments: Vec::new() })
     }
 
     pub fn record(&mut self, stream: &mut Stream, stages: &[Vec<Dispatch>]) -> Result<Recording> {
@@ -56,7 +58,7 @@ impl Studio {
         let divided = pace::divide(stages, &limits);
         let arguments = self.store_arguments(stream, &divided)?;
         let stopwatch = self.profiler.as_ref().map(|profiler| profiler.stopwatch(&self.device, &divided));
-        let mut take = Take {
+        let mut draft = Draft {
             pipelines: &self.pipelines,
             alarm: stream.progress().alarm_address(),
             next_arguments: arguments.as_ref().map(Buffer::address),
@@ -66,10 +68,10 @@ impl Studio {
         let mut submissions = Vec::with_capacity(divided.len());
         for launches in &divided {
             let cost = launches.iter().map(|launch| launch.cost).fold(Cost::default(), pace::sum);
-            submissions.push((stream.record(|recorder| take.submission(recorder, launches))?, cost));
+            submissions.push((stream.record(|recorder| draft.submission(recorder, launches))?, cost));
         }
         let cost = submissions.iter().map(|(_, cost)| *cost).fold(Cost::default(), pace::sum);
-        Ok(Recording { submissions, arguments, stopwatch: take.stopwatch, cost, speed: limits.speed })
+        Ok(Recording { submissions, arguments, stopwatch: draft.stopwatch, cost, speed: limits.speed })
     }
 
     pub fn play(&mut self, stream: &mut Stream, recording: &mut Recording) -> Result<Ticket> {
@@ -86,8 +88,8 @@ impl Studio {
 
     pub fn discard(&mut self, stream: &mut Stream, recording: Recording) {
         let last_use = recording.submissions.iter().map(|(commands, _)| commands.last_submission()).max();
-        let displaced =
-            recording.arguments.and_then(|new| self.spare_arguments.replace((new, last_use.unwrap_or_default())));
+        self.spare_arguments.extend(recording.arguments.zip(last_use));
+        let displaced = (self.spare_arguments.len() > MAX_SPARE_ARGUMENTS).then(|| self.spare_arguments.remove(0));
         let in_use = displaced.as_ref().map_or(Ticket::default(), |(_, last_use)| *last_use);
         // This also fails on a lost device, where the stopwatch may still be running.
         if stream.progress().wait(in_use).is_err() {
@@ -105,11 +107,13 @@ impl Studio {
             all.extend_from_slice(launch.dispatch.arguments.bytes());
             all.resize(end, 0);
         }
-        let bytes = all.len() as u64;
-        let is_free = self.spare_arguments.as_ref().map_or(Ok(false), |spare| stream.progress().is_reached(spare.1))?;
-        let buffer = match self.spare_arguments.take_if(|(spare, _)| is_free && spare.bytes() >= bytes) {
-            Some((spare, _)) => spare,
-            None => Buffer::new(&self.device, bytes.next_power_of_two(), Purpose::Upload)?,
+        let bytes = all.len().next_power_of_two() as u64;
+        let suits = |(spare, last_use): &(Buffer, Ticket)| {
+            spare.bytes() == bytes && stream.progress().is_reached(*last_use) == Ok(true)
+        };
+        let buffer = match self.spare_arguments.iter().position(suits) {
+            Some(index) => self.spare_arguments.remove(index).0,
+            None => Buffer::new(&self.device, bytes, Purpose::Upload)?,
         };
         buffer.write(0, &all);
         Ok(Some(buffer))
@@ -121,14 +125,14 @@ fn stored_bytes(dispatch: &Dispatch) -> usize {
 }
 
 /// A recording in the making.
-struct Take<'a> {
+struct Draft<'a> {
     pipelines: &'a Pipelines,
     alarm: u64,
     next_arguments: Option<u64>,
     stopwatch: Option<Stopwatch>,
 }
 
-impl Take<'_> {
+impl Draft<'_> {
     fn submission(&mut self, recorder: &mut Recorder, launches: &[Launch]) {
         let one_by_one = self.stopwatch.as_ref().is_some_and(Stopwatch::times_each_launch);
         if let Some(stopwatch) = &mut self.stopwatch {

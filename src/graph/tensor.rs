@@ -65,12 +65,12 @@ impl Tensor {
         self.shape[1..].iter().product()
     }
 
-    /// The distance from the first byte to past the last, unless it or the element count overflows or rows end
-    /// inside a block.
+    /// The distance from the first byte to past the last, unless it or the size of a dense copy overflows or rows
+    /// end inside a block.
     pub fn checked_bytes(&self) -> Option<u64> {
         let storage = self.dtype.storage();
         let block_values = u64::from(storage.block_values);
-        self.shape.iter().try_fold(1_u64, |count, &extent| count.checked_mul(extent.max(1)))?;
+        self.shape.iter().try_fold(u64::from(storage.block_bytes), |size, &extent| size.checked_mul(extent.max(1)))?;
         if !self.shape[0].is_multiple_of(block_values) {
             return None;
         }

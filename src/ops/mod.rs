@@ -59,9 +59,11 @@ pub fn sources<const N: usize>(node: &Node) -> Result<[&Tensor; N], Declined> {
     Ok(std::array::from_fn(|index| node.source(index).unwrap_or(&node.dst)))
 }
 
-/// Whether `node` can run. It is the code that runs it, so the two cannot disagree.
-pub fn check(node: &Node, target: &Target) -> Result<(), Declined> {
-    emit(node, &mut Emitter::new(target))
+/// The bytes of temporaries that `node` needs, if it can run. It is the code that runs it, so the two cannot disagree.
+pub fn check(node: &Node, target: &Target) -> Result<u64, Declined> {
+    let mut emitter = Emitter::new(target);
+    emit(node, &mut emitter)?;
+    Ok(emitter.temporaries.regions().iter().map(|region| region.bytes).sum())
 }
 
 /// Whether F32 rows can be read or written four values at a time.

@@ -10,13 +10,13 @@ use std::{env, fs, ptr};
 
 use fastrand::Rng;
 use ggml_vk::engine::{Allocation, Placement};
-use ggml_vk::graph::{Graph, Node, Region};
+use ggml_vk::graph::{Graph, Node, Op, Region};
 use ggml_vk::host::{HostTensor, Memory, Place, RawTensor};
 use ggml_vk::kernel::{Matrices, Target};
 use ggml_vk::ops::Declined;
 use ggml_vk::plan::Plan;
 
-use crate::support::Rig;
+use crate::support::{Rig, random_bytes};
 use crate::{HOST, host_folder};
 
 const CASES_A_ROUND: usize = 200_000;
@@ -151,6 +151,7 @@ fn check_plan(node: &Node, target: &Target) -> bool {
     let Ok(plan) = Plan::new(&Graph { nodes: vec![node.clone()] }, target) else { return false };
     let ours = [Region { address: SCRATCH, bytes: plan.scratch_bytes() }, target.counters];
     for dispatch in plan.into_stages(SCRATCH).iter().flatten() {
+        assert!((1..=target.max_threads).contains(&dispatch.kernel.threads), "{:?} does not fit", dispatch.kernel);
         for access in dispatch.arguments.accesses().iter().filter(|access| access.region.bytes > 0) {
             let is_inside = tensors_of(node, access.writes).chain(ours).any(|own| own.contains(access.region));
             assert!(is_inside, "{} reaches {access:?}", dispatch.kernel.shader.name());
@@ -159,18 +160,29 @@ fn check_plan(node: &Node, target: &Target) -> bool {
     true
 }
 
-/// Runs it on random bytes, so that any indices among them are wild too.
+/// Runs it on random bytes, so that any indices among them are wild too, and again with other bytes around its tensors.
 fn check_run(node: &Node, rig: &mut Rig, memory: &Allocation) {
-    let [mut before, mut after] = [(); 2].map(|()| vec![0; memory.size() as usize]);
-    rig.random.fill(&mut before);
-    rig.engine.write(memory.address(), &before).unwrap();
-    rig.compute(std::slice::from_ref(node));
-    rig.engine.read(memory.address(), &mut after).unwrap();
-    for region in tensors_of(node, true) {
-        let range = (region.address - memory.address()) as usize..(region.end() - memory.address()) as usize;
-        after[range.clone()].copy_from_slice(&before[range]);
+    let range = |region: Region| (region.address - memory.address()) as usize..(region.end() - memory.address()) as usize;
+    let mut random = vec![0; memory.size() as usize];
+    rig.random.fill(&mut random);
+    // Random bits would make most results NaN, whatever was read.
+    for tensor in node.sources.iter().flatten().filter(|tensor| tensor.dtype.is_float() && tensor.is_contiguous()) {
+        random[range(tensor.region())].copy_from_slice(&random_bytes(&mut rig.random, tensor.dtype, tensor.elements()));
     }
-    assert_eq!(before.iter().zip(&after).position(|(a, b)| a != b), None, "it wrote outside its result");
+    let results = [0x11, 0xff].map(|around| {
+        let [mut before, mut after] = [(); 2].map(|()| vec![around; random.len()]);
+        tensors_of(node, false).for_each(|own| before[range(own)].copy_from_slice(&random[range(own)]));
+        rig.engine.write(memory.address(), &before).unwrap();
+        rig.compute(std::slice::from_ref(node));
+        rig.engine.read(memory.address(), &mut after).unwrap();
+        tensors_of(node, true).for_each(|own| before[range(own)].copy_from_slice(&after[range(own)]));
+        assert!(before == after, "it wrote outside its result");
+        after[range(node.dst.region())].to_vec()
+    });
+    // Where two invocations may write one place, or one may read what another writes, no two runs need agree.
+    let is_apart = node.sources.iter().flatten().all(|source| !source.region().overlaps(node.dst.region()));
+    let is_settled = is_apart && node.dst.is_contiguous() && node.op != Op::SetRows;
+    assert!(!is_settled || results[0] == results[1], "it read outside its sources");
 }
 
 fn is_quick(node: &Node) -> bool {
@@ -185,6 +197,7 @@ fn damaged_nodes_are_declined_or_keep_to_their_tensors() {
     let memory = rig.engine.allocate(DEVICE_BYTES, Placement::Device).unwrap();
     let own = *rig.engine.target();
     let large = Target { subgroup_size: 32, cores: 132, integer_dot: true, matrices: Matrices::Fragments, ..own };
+    let small = Target { subgroup_size: 128, max_threads: 128, shared_bytes: 16 << 10, matrices: Matrices::None, ..own };
 
     let (mut accepted, mut runs, mut failures) = (0, 0, BTreeMap::new());
     for seed in first_seed..first_seed + rounds {
@@ -197,7 +210,7 @@ fn damaged_nodes_are_declined_or_keep_to_their_tensors() {
             case.link();
             let Some(node) = case.read(Region { address: 1 << 40, bytes: 1 << 40 }) else { continue };
             let check = || {
-                let is_accepted = [check_plan(&node, &own), check_plan(&node, &large)][0];
+                let is_accepted = [own, large, small].map(|target| check_plan(&node, &target))[0];
                 accepted += usize::from(is_accepted);
                 if let Some(node) =
                     case.read(memory.region()).filter(|node| is_accepted && runs_left > 0 && is_quick(node))

@@ -1,8 +1,10 @@
-//! Random graphs give the same results planned, fused, repacked and replayed as when run one node at a time.
+//! Random graphs give the same results planned, fused, repacked and replayed as when run one node at a time,
+//! and as on ggml's CPU.
 //!
 //! `GGML_VK_TEST_SEEDS=0..10000` chooses other graphs than the quick batch.
 
 mod builder;
+mod cpu;
 mod layout;
 #[path = "../support/mod.rs"]
 mod support;
@@ -10,14 +12,17 @@ mod support;
 use std::ops::Range;
 
 use builder::{Role, Sketch};
-use ggml_vk::graph::{Graph, Node, Tensor};
+use cpu::Cpu;
+use ggml_vk::graph::{Graph, Node, Region, Tensor};
 use ggml_vk::kernel::{Access, Target};
 use ggml_vk::plan::Plan;
 use layout::Placed;
-use support::Rig;
+use support::{Rig, relative_error};
 
 /// A fused kernel may round an activation the other way, and later nodes magnify that. A real fault gives about 1.
 const TOLERANCE: f64 = 2e-3;
+/// The CPU rounds all activations in its own way.
+const CPU_TOLERANCE: f64 = 5e-2;
 
 fn seeds(quick: Range<u64>) -> Range<u64> {
     let Ok(text) = std::env::var("GGML_VK_TEST_SEEDS") else { return quick };
@@ -65,21 +70,29 @@ fn compare(seeds: Range<u64>, change_target: impl Fn(&mut Target)) {
         |settings| (settings.fusion, settings.repack, settings.replay) = Default::default(),
         change_target,
     );
-    let mut failed = Vec::new();
+    let (cpu, mut failed) = (Cpu::load(), Vec::new());
     for seed in seeds {
         let sketch = Sketch::random(seed);
-        let expected = results(&mut plain, &sketch, seed, |rig, graph, _| {
-            graph.nodes.iter().for_each(|node| rig.compute(&[Node { observable: true, ..node.clone() }]));
-        });
         let actual = results(&mut fast, &sketch, seed, |rig, graph, run| {
             assert_stages_are_free_of_races(graph, rig.engine.target());
             rig.engine.compute((run < 2).then_some(seed), || Ok(graph.clone())).unwrap();
         });
-        let agree = |(a, b): (&Vec<f32>, &Vec<f32>)| a == b || support::relative_error(a, b) <= TOLERANCE;
-        if let Some(result) = actual.iter().zip(&expected).position(|pair| !agree(pair)) {
-            let error = support::relative_error(&actual[result], &expected[result]);
-            println!("seed {seed}: result {result} is off by {error:e} in\n{sketch}");
-            failed.push(seed);
+        let one_by_one = results(&mut plain, &sketch, seed, |rig, graph, _| {
+            graph.nodes.iter().for_each(|node| rig.compute(&[Node { observable: true, ..node.clone() }]));
+        });
+        let on_cpu = results(&mut plain, &sketch, seed, |rig, graph, _| {
+            let Region { address, bytes } = rig.allocations[0].region();
+            let mut memory = vec![0; bytes as usize];
+            rig.engine.read(address, &mut memory).unwrap();
+            graph.nodes.iter().for_each(|node| cpu.run(node, &mut memory, address));
+            rig.engine.write(address, &memory).unwrap();
+        });
+        for (name, expected, tolerance) in [("plain", one_by_one, TOLERANCE), ("CPU", on_cpu, CPU_TOLERANCE)] {
+            let mut errors = actual.iter().zip(&expected).filter(|(a, b)| a != b).map(|(a, b)| relative_error(a, b));
+            if let Some(error) = errors.find(|error| error.is_nan() || *error > tolerance) {
+                println!("seed {seed}: a result differs from the {name} one by {error:e} in\n{sketch}");
+                failed.push(seed);
+            }
         }
     }
     assert_eq!(failed, [], "these seeds failed");
@@ -88,12 +101,12 @@ fn compare(seeds: Range<u64>, change_target: impl Fn(&mut Target)) {
 
 #[test]
 fn on_the_device_as_it_is() {
-    compare(seeds(0..30), |_| {});
+    compare(seeds(0..20), |_| {});
 }
 
 #[test]
 fn on_the_kernels_of_a_large_card_with_matrix_units() {
-    compare(seeds(30..36), |target| {
+    compare(seeds(20..24), |target| {
         target.cores = 13;
         if !target.has_fragments() {
             target.matrices = ggml_vk::kernel::Matrices::EmulatedFragments;
