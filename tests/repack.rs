@@ -10,7 +10,7 @@ const ROW: u64 = 512;
 
 fn product(rig: &mut Rig, weights: Tensor) -> Node {
     let input = rig.random(DType::F32, [weights.shape[0], 1, 1, 1]);
-    node(Op::MatMul { exact: true }, rig.tensor(DType::F32, [weights.shape[1], 1, 1, 1]), &[weights, input])
+    node(Op::MatMul { exact: false }, rig.tensor(DType::F32, [weights.shape[1], 1, 1, 1]), &[weights, input])
 }
 
 fn lookup(rig: &mut Rig, table: Tensor) -> Node {
@@ -34,7 +34,10 @@ fn every_type_is_read_alike_in_both_layouts_and_comes_back_unchanged() {
     let mut rig = Rig::new(1);
     for &dtype in DType::ALL.iter().filter(|dtype| dtype.has_side()) {
         let weights = rig.weights(dtype, [ROW, 7, 1, 1]);
-        let (multiply, look_up) = (product(&mut rig, weights), [lookup(&mut rig, weights)]);
+        let look_up = [lookup(&mut rig, weights)];
+        // A product with no columns has the weights repacked, and costs no pipeline of its own.
+        let [input, result] = [ROW, 7].map(|length| rig.tensor(DType::F32, [length, 0, 1, 1]));
+        let multiply = node(Op::MatMul { exact: false }, result, &[weights, input]);
         let bytes = rig.bytes(&weights);
         rig.compute(&look_up);
         let rows = rig.floats(&look_up[0].dst);

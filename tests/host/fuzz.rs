@@ -162,7 +162,8 @@ fn check_plan(node: &Node, target: &Target) -> bool {
 
 /// Runs it on random bytes, so that any indices among them are wild too, and again with other bytes around its tensors.
 fn check_run(node: &Node, rig: &mut Rig, memory: &Allocation) {
-    let range = |region: Region| (region.address - memory.address()) as usize..(region.end() - memory.address()) as usize;
+    let range =
+        |region: Region| (region.address - memory.address()) as usize..(region.end() - memory.address()) as usize;
     let mut random = vec![0; memory.size() as usize];
     rig.random.fill(&mut random);
     // Random bits would make most results NaN, whatever was read.
@@ -197,7 +198,8 @@ fn damaged_nodes_are_declined_or_keep_to_their_tensors() {
     let memory = rig.engine.allocate(DEVICE_BYTES, Placement::Device).unwrap();
     let own = *rig.engine.target();
     let large = Target { subgroup_size: 32, cores: 132, integer_dot: true, matrices: Matrices::Fragments, ..own };
-    let small = Target { subgroup_size: 128, max_threads: 128, shared_bytes: 16 << 10, matrices: Matrices::None, ..own };
+    let small =
+        Target { subgroup_size: 128, max_threads: 128, shared_bytes: 16 << 10, matrices: Matrices::None, ..own };
 
     let (mut accepted, mut runs, mut failures) = (0, 0, BTreeMap::new());
     for seed in first_seed..first_seed + rounds {

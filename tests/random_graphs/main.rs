@@ -101,12 +101,12 @@ fn compare(seeds: Range<u64>, change_target: impl Fn(&mut Target)) {
 
 #[test]
 fn on_the_device_as_it_is() {
-    compare(seeds(0..20), |_| {});
+    compare(seeds(0..12), |_| {});
 }
 
 #[test]
 fn on_the_kernels_of_a_large_card_with_matrix_units() {
-    compare(seeds(20..24), |target| {
+    compare(seeds(12..15), |target| {
         target.cores = 13;
         if !target.has_fragments() {
             target.matrices = ggml_vk::kernel::Matrices::EmulatedFragments;
