@@ -77,7 +77,9 @@ impl<'a> HostGraph<'a> {
     }
 
     pub fn read(&self, memory: &impl Memory) -> Result<Graph, Unreadable> {
-        let nodes = if let Some(counts) = self.use_counts {
+        // An RPC server is not told what its buffers are for, and finds no transient tensors.
+        let counts = self.use_counts.filter(|_| self.nodes_to_run().any(|node| memory.is_transient(node)));
+        let nodes = if let Some(counts) = counts {
             let mut uses = observable::Uses::new(counts, self.nodes.len());
             let mut nodes = self.read_nodes(memory, |tensor, node| {
                 // SAFETY: only measured hosts have use counts.

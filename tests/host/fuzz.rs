@@ -10,7 +10,7 @@ use std::{env, fs, ptr};
 
 use fastrand::Rng;
 use ggml_vk::engine::{Allocation, Placement};
-use ggml_vk::graph::{Graph, Node, Op, Region};
+use ggml_vk::graph::{Graph, Node, Region};
 use ggml_vk::host::{HostTensor, Memory, Place, RawTensor};
 use ggml_vk::kernel::{Matrices, Target};
 use ggml_vk::ops::Declined;
@@ -21,7 +21,7 @@ use crate::{HOST, host_folder};
 
 const CASES_A_ROUND: usize = 200_000;
 /// Each needs a pipeline or two compiled, which takes far longer than all the rest.
-const RUNS_A_ROUND: usize = 100;
+const RUNS_A_ROUND: usize = 40;
 const DEVICE_BYTES: u64 = 1 << 20;
 /// Around each tensor, for stray writes to land in.
 const MARGIN: usize = 4096;
@@ -76,13 +76,15 @@ impl Memory for Buffer {
 }
 
 impl Case {
-    fn damage(&mut self, random: &mut Rng, seeds: &[Vec<Case>]) {
+    /// Returns whether it changed the shape of one tensor alone, which few ops should accept.
+    fn damage(&mut self, random: &mut Rng, seeds: &[Vec<Case>]) -> bool {
         let donors = pick(random, seeds);
         let donor = &pick(random, donors).0;
         let (index, axis) = (random.usize(..self.0.len()), random.usize(..4));
         let old_extent = self.0[index].ne[axis];
         let (tensor, extent) = (&mut self.0[index], other_than(old_extent, random));
-        match random.u8(..10) {
+        let kind = random.u8(..10);
+        match kind {
             0 => tensor.ne[axis] = extent,
             1 => tensor.nb[axis] = other_than(tensor.nb[axis] as i64, random) as usize,
             2 => tensor.view_offs = other_than(tensor.view_offs as i64, random) as usize,
@@ -101,6 +103,7 @@ impl Case {
             _ if index > 0 && random.bool() => drop(self.0.remove(index)),
             _ => *tensor = RawTensor { op: tensor.op, src: tensor.src, ..*pick(random, donor) },
         }
+        [0, 4].contains(&kind) && extent != old_extent
     }
 
     /// Gives each owner room of its own, and points the node at its sources.
@@ -182,7 +185,7 @@ fn check_run(node: &Node, rig: &mut Rig, memory: &Allocation) {
     });
     // Where two invocations may write one place, or one may read what another writes, no two runs need agree.
     let is_apart = node.sources.iter().flatten().all(|source| !source.region().overlaps(node.dst.region()));
-    let is_settled = is_apart && node.dst.is_contiguous() && node.op != Op::SetRows;
+    let is_settled = is_apart && node.writes_exactly_its_result();
     assert!(!is_settled || results[0] == results[1], "it read outside its sources");
 }
 
@@ -208,14 +211,15 @@ fn damaged_nodes_are_declined_or_keep_to_their_tensors() {
         for _ in 0..CASES_A_ROUND {
             let cases = pick(&mut random, &seeds);
             let mut case = pick(&mut random, cases).clone();
-            (0..random.u8(1..=3)).for_each(|_| case.damage(&mut random, &seeds));
+            let is_suspect = (0..random.u8(1..=3)).fold(false, |suspect, _| suspect | case.damage(&mut random, &seeds));
+            let should_run = runs_left > 0 && (is_suspect || random.u8(..32) == 0);
             case.link();
             let Some(node) = case.read(Region { address: 1 << 40, bytes: 1 << 40 }) else { continue };
             let check = || {
                 let is_accepted = [own, large, small].map(|target| check_plan(&node, &target))[0];
                 accepted += usize::from(is_accepted);
                 if let Some(node) =
-                    case.read(memory.region()).filter(|node| is_accepted && runs_left > 0 && is_quick(node))
+                    case.read(memory.region()).filter(|node| is_accepted && should_run && is_quick(node))
                 {
                     (runs, runs_left) = (runs + 1, runs_left - 1);
                     // A crash leaves this behind.

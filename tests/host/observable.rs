@@ -29,6 +29,10 @@ impl Memory for AtItsPointer {
     fn locate(&self, tensor: HostTensor, _: u64) -> Result<Place, Declined> {
         Ok(Place { address: tensor.data().addr() as u64, is_weight: false })
     }
+
+    fn is_transient(&self, _: HostTensor) -> bool {
+        true
+    }
 }
 
 struct Builder {
