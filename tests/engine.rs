@@ -8,7 +8,9 @@ use std::{env, thread};
 
 use ggml_vk::engine::{Engine, Placement};
 use ggml_vk::error::Error;
-use ggml_vk::graph::{Binary, DType, Graph, Node, Op, Real, Tensor};
+use ggml_vk::graph::{Binary, DType, Graph, Node, Norm, Op, Real, Tensor};
+use ggml_vk::ops::{self, Emitter};
+use ggml_vk::plan::Plan;
 use support::{Rig, node};
 
 fn add(bias: f32, dst: Tensor, source: Tensor) -> Node {
@@ -77,6 +79,21 @@ fn a_graph_with_a_bad_node_does_no_work() {
         assert!(error.to_string().contains(message), "{error}");
     }
     assert_eq!(rig.floats(&tensor), [0.0; 64]);
+}
+
+#[test]
+fn a_value_that_is_never_handed_over_ends_in_an_error() {
+    let mut rig = Rig::with(0, |_| {}, |target| target.handover = true);
+    let result = zeros(&mut rig, 4);
+    let mut emitter = Emitter::new(rig.engine.target());
+    // Puts the norm after the first stage, in which awaited memory is marked.
+    ops::emit(&add(1.0, result, result), &mut emitter).unwrap();
+    let promised = emitter.temporary(DType::F32, result.shape);
+    assert!(emitter.publish(&promised));
+    ops::emit(&node(Op::Norm { kind: Norm::Rms, epsilon: Real::new(1.0) }, result, &[promised]), &mut emitter).unwrap();
+
+    let error = rig.engine.run(Plan::schedule(emitter)).unwrap_err();
+    assert!(matches!(&error, Error::Lost { cause, .. } if *cause == Error::Starved.to_string()), "{error}");
 }
 
 #[test]

@@ -9,7 +9,8 @@ layout(buffer_reference, scalar, buffer_reference_align = 8) coherent volatile b
 layout(buffer_reference, scalar, buffer_reference_align = 16) coherent volatile buffer HandedU32x4 { uvec4 v; };
 
 // Counted in loads, not in time, so that it does not run out while another process has the device.
-int patience = 1 << 19;
+// Old lavapipe, whose subgroups are narrow, leaves a loop in silence after 2^16 rounds; it never has to wait.
+int patience = SUBGROUP_SIZE <= 8 ? 1 << 14 : 1 << 19;
 
 bool must_wait(uint largest_word) {
     if (largest_word != NOT_YET) return false;
