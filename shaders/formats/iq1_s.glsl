@@ -2,6 +2,8 @@
 // four entries, a 3-bit scale, and whether they are lowered.
 #include "formats/iq1_codes.glsl"
 
+#define PAIRED_RUNS
+
 struct Unit {
     uvec2 low;
     uint rest;

@@ -5,6 +5,8 @@
 const int ZERO_CODE = 0;
 const bool HAS_OFFSET = false;
 
+#define PAIRED_RUNS
+
 struct Unit {
     uvec4 words;
     uint factor;

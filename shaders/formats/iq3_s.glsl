@@ -6,6 +6,8 @@
 const int ZERO_CODE = 0;
 const bool HAS_OFFSET = false;
 
+#define PAIRED_RUNS
+
 struct Unit {
     uvec2 low[2];
     uint tops;

@@ -4,6 +4,8 @@
 const int ZERO_CODE = 0;
 const bool HAS_OFFSET = false;
 
+#define PAIRED_RUNS
+
 struct Unit {
     uvec4 codes[2];
     uint scales;

@@ -1,6 +1,8 @@
 // Side: the scale's exponent, biased by 127. Body: nibbles, placed as in Q4_0.
 #include "formats/fp4.glsl"
 
+#define PAIRED_RUNS
+
 struct Unit {
     uvec4 codes[2];
     uvec2 exponents;

@@ -2,6 +2,8 @@
 const int ZERO_CODE = 1;
 const bool HAS_OFFSET = false;
 
+#define PAIRED_RUNS
+
 struct Unit {
     uvec2 bits;
     uint scale;

@@ -2,6 +2,8 @@
 const int ZERO_CODE = 0;
 const bool HAS_OFFSET = true;
 
+#define PAIRED_RUNS
+
 struct Unit {
     uvec4 codes[2];
     uvec2 scale_and_offset;

@@ -4,6 +4,8 @@
 const int ZERO_CODE = 0;
 const bool HAS_OFFSET = true;
 
+#define PAIRED_RUNS
+
 struct Unit {
     uvec4 header;
     uvec4 codes[2];

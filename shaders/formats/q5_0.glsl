@@ -4,6 +4,8 @@
 const int ZERO_CODE = 16;
 const bool HAS_OFFSET = false;
 
+#define PAIRED_RUNS
+
 struct Unit {
     uvec4 low[2];
     uvec2 fifth_bits;

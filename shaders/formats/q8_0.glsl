@@ -2,6 +2,8 @@
 const int ZERO_CODE = 0;
 const bool HAS_OFFSET = false;
 
+#define PAIRED_RUNS
+
 struct Unit {
     uvec4 codes[4];
     uint scales;

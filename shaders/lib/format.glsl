@@ -10,6 +10,7 @@
 //
 // One whose codes are plain nibbles also defines RUN_BYTES(raw, run) and RUN_NIBBLE(run), the arguments of `nibbles`,
 // with which the hottest kernels spare themselves the shifts.
+// One whose scales and offsets each cover at least 32 neighbouring values defines PAIRED_RUNS.
 // One that keeps a table in shared memory defines HAS_TABLE and fills it in `void prepare_decoder()`, which every
 // kernel's whole workgroup calls before it decodes.
 #include "lib/runs.glsl"

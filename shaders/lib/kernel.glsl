@@ -89,13 +89,14 @@ float load_float(uint type, Address at) {
     return uintBitsToFloat(uint(U16(at).v) << 16);
 }
 
-// Needs an address aligned to all four.
-vec4 load_float4(uint type, Address at) {
-    if (type == TYPE_F32) return F32x4(at).v;
-    uvec2 bits = U32x2(at).v;
+// Four values of a 16-bit type.
+vec4 widen_four(uint type, uvec2 bits) {
     if (type == TYPE_F16) return vec4(unpackHalf2x16(bits.x), unpackHalf2x16(bits.y));
     return uintBitsToFloat(uvec4(bits.x << 16, bits.x & 0xffff0000u, bits.y << 16, bits.y & 0xffff0000u));
 }
+
+// Needs an address aligned to all four.
+vec4 load_float4(uint type, Address at) { return type == TYPE_F32 ? F32x4(at).v : widen_four(type, U32x2(at).v); }
 
 void store_float(uint type, Address at, float value) {
     if (type == TYPE_F32) {

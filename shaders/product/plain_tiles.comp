@@ -1,87 +1,130 @@
-// A product in tiles, in f32 and without matrix units. Each step decodes one run of four units of every row into
-// shared memory, beside the matching activations. Each invocation then sums two pairs of rows by four columns.
+// A product in tiles, in f32 throughout. A step is 32 values of every line: neighbours if the weights are floats, and
+// else the same run of two units.
 #pragma variants FORMAT
 #include "lib/kernel.glsl"
-#include "product/product.glsl"
 
-// The workgroup is TILE_ROWS / 4 by TILE_COLUMNS / 4 invocations.
-layout(constant_id = 18) const uint TILE_ROWS = 64;
-layout(constant_id = 19) const uint TILE_COLUMNS = 64;
+#if BLOCK_VALUES > 1
+#define ROUND_VALUES 128
+#define ROUND_STEPS 4
+#else
+#define ROUND_VALUES 32
+#define ROUND_STEPS 1
+#endif
+#include "product/staged_tiles.glsl"
+#include "product/register_tiles.glsl"
 
-// A step holds 64 values of each line, in fours. The padding keeps neighbouring lines in different banks.
-const uint LINE = 16 + 1;
-shared vec4 weights[TILE_ROWS * LINE];
-shared vec4 activations[TILE_COLUMNS * LINE];
+// Whether columns start on multiples of 16 bytes and hold a multiple of 4 values.
+layout(constant_id = 22) const bool ALIGNED_COLUMNS = true;
 
-const uint ROW_THREADS = TILE_ROWS / 4, COLUMN_THREADS = TILE_COLUMNS / 4;
-const uint ROW_LOADS = (4 * TILE_ROWS + THREADS - 1) / THREADS, COLUMN_LOADS = (4 * TILE_COLUMNS + THREADS - 1) / THREADS;
+const uint ROW_ABREAST = QUANTISED ? 2 : 8;
+const uint ROW_TURNS = TURNS(TILE_ROWS, ROW_ABREAST), COLUMN_TURNS = TURNS(TILE_COLUMNS, 8);
 
-vec4 load_four(Address column, uint first) {
-    vec4 values;
-    [[unroll]] for (uint i = 0; i < 4; i++) {
-        values[i] = !RAGGED || first + i < args.weights.shape.x ? F32(advance(column, first + i, 4)).v : 0;
+shared vec4 row_pieces[TILE_ROWS * LINE];
+shared vec4 column_pieces[TILE_COLUMNS * LINE];
+
+Row rows[ROW_TURNS];
+Address columns[COLUMN_TURNS];
+uvec4 held_columns[COLUMN_TURNS];
+
+// Four values of `type` as they lie in memory. Those past the end repeat others, and `widen` then drops them.
+uvec4 load_raw(uint type, bool aligned, Address line, uint first) {
+    uint length = args.weights.shape.x, bytes = float_bytes(type);
+    if (aligned) {
+        Address at = advance(line, RAGGED ? min(first, length - 4) : first, bytes);
+        return bytes == 4 ? U32x4(at).v : U32x2(at).v.xyxy;
     }
-    return values;
+    uvec4 raw;
+    [[unroll]] for (uint i = 0; i < 4; i++) {
+        Address at = advance(line, min(first + i, length - 1), bytes);
+        raw[i] = bytes == 4 ? U32(at).v : uint(U16(at).v);
+    }
+    return raw;
+}
+
+// Apart from the load, so that nothing waits for it until the next step.
+vec4 widen(uint type, bool aligned, uvec4 raw, uint first) {
+    vec4 values = type == TYPE_F32 ? uintBitsToFloat(raw) : widen_four(type, aligned ? raw.xy : raw.xz | raw.yw << 16);
+    return RAGGED ? mix(vec4(0), values, lessThan(first + uvec4(0, 1, 2, 3), uvec4(args.weights.shape.x))) : values;
+}
+
+#if QUANTISED
+
+Unit held_rows[ROW_TURNS];
+
+// The first value of the piece that this invocation stages of a column.
+uint own_value(uint round, uint step) {
+    return RUN_VALUES * run_position(RUN_ORDER, 2 * round | THREAD / 4 % 2, step) + THREAD % 4 * 4;
+}
+
+void load_row(uint turn, uint round, uint step) {
+    if (step == 0) held_rows[turn] = fetch_unit(rows[turn], 2 * round | THREAD % 2);
+}
+
+void store_row(uint turn, uint line, uint round, uint step) {
+    Run run = decode_run(held_rows[turn], 2 * round | THREAD % 2, step);
+    [[unroll]] for (uint n = 0; n < 4; n++) row_pieces[line * LINE + THREAD % 2 * 4 + n] = run_values(run, n);
+}
+
+#else
+
+uvec4 held_rows[ROW_TURNS];
+
+uint own_value(uint round, uint step) { return round * ROUND_VALUES + THREAD % 8 * 4; }
+
+void load_row(uint turn, uint round, uint step) {
+    held_rows[turn] = load_raw(FORMAT, ALIGNED, rows[turn].body, own_value(round, step));
+}
+
+void store_row(uint turn, uint line, uint round, uint step) {
+    row_pieces[line * LINE + THREAD % 8] = widen(FORMAT, ALIGNED, held_rows[turn], own_value(round, step));
+}
+
+#endif
+
+void load_step(uint round, uint step) {
+    [[unroll]] for (uint turn = 0; turn < ROW_TURNS; turn++) load_row(turn, round, step);
+    [[unroll]] for (uint turn = 0; turn < COLUMN_TURNS; turn++) {
+        held_columns[turn] = load_raw(TYPE_F32, ALIGNED_COLUMNS, columns[turn], own_value(round, step));
+    }
+}
+
+void store_step(uint round, uint step) {
+    [[unroll]] for (uint turn = 0; turn < ROW_TURNS; turn++) {
+        uint line = line_in_turn(turn, ROW_ABREAST);
+        if (is_among(line, TILE_ROWS, ROW_ABREAST)) store_row(turn, line, round, step);
+    }
+    [[unroll]] for (uint turn = 0; turn < COLUMN_TURNS; turn++) {
+        uint line = line_in_turn(turn, 8);
+        vec4 values = widen(TYPE_F32, ALIGNED_COLUMNS, held_columns[turn], own_value(round, step));
+        if (is_among(line, TILE_COLUMNS, 8)) column_pieces[line * LINE + THREAD % 8] = values;
+    }
+}
+
+void multiply_pieces(uint n) {
+    vec4 first[OWN_PAIRS], second[OWN_PAIRS];
+    [[unroll]] for (uint i = 0; i < OWN_PAIRS; i++) {
+        first[i] = row_pieces[own_row_line(i, 0) * LINE + n];
+        second[i] = row_pieces[own_row_line(i, 1) * LINE + n];
+    }
+    [[unroll]] for (uint j = 0; j < OWN_COLUMNS; j++) {
+        vec4 column = column_pieces[own_column_line(j) * LINE + n];
+        if (j == 0 || has_column(j * COLUMN_THREADS)) [[unroll]] for (uint k = 0; k < 4; k++) {
+            [[unroll]] for (uint i = 0; i < OWN_PAIRS; i++) totals[i][j] += vec2(first[i][k], second[i][k]) * column[k];
+        }
+    }
+}
+
+void multiply_step() {
+    [[dont_unroll]] for (uint n = 0; n < 8; n += 2) {
+        multiply_pieces(n);
+        multiply_pieces(n + 1);
+    }
 }
 
 void main() {
-    prepare_decoder();
-    uint row_tiles = ceil_div(pair_count(), TILE_ROWS / 2), first_pair = GROUP % row_tiles * (TILE_ROWS / 2);
-    Columns tile = nth_tile(GROUP / row_tiles, TILE_COLUMNS);
-    if (tile.count == 0) return;
-
-    // The tile's lines hold every pair's first row, then every pair's second.
-    Row rows[ROW_LOADS];
-    Address columns[COLUMN_LOADS];
-    [[unroll]] for (uint i = 0; i < ROW_LOADS; i++) {
-        uint line = (i * THREADS + THREAD) / 4 % TILE_ROWS, pair = first_pair + line % (TILE_ROWS / 2);
-        rows[i] = line < TILE_ROWS / 2 ? pair_row(tile.matrix, pair, 0) : pair_row(tile.matrix, pair, 1);
-    }
-    [[unroll]] for (uint i = 0; i < COLUMN_LOADS; i++) {
-        columns[i] = row_address(args.activations, column_index(tile_column(tile, (i * THREADS + THREAD) / 4)));
-    }
-
-    uint own_row = THREAD % ROW_THREADS, own_column = THREAD / ROW_THREADS;
-    mat4 sums = mat4(0);
-    for (uint span = 0; span < ceil_div(args.weights.shape.x, SPAN_VALUES); span++) {
-        uint unit = 4 * span + THREAD % 4;
-        Unit held[ROW_LOADS];
-        [[unroll]] for (uint i = 0; i < ROW_LOADS; i++) held[i] = fetch_unit(rows[i], unit);
-        [[unroll]] for (uint r = 0; r < 4; r++) {
-            if (RAGGED && RUN_VALUES * run_position(RUN_ORDER, 4 * span, r) >= args.weights.shape.x) continue;
-            barrier();
-            [[unroll]] for (uint i = 0; i < ROW_LOADS; i++) {
-                uint line = (i * THREADS + THREAD) / 4;
-                Run run = decode_run(held[i], unit, r);
-                if (line < TILE_ROWS) [[unroll]] for (uint n = 0; n < 4; n++) {
-                    weights[line * LINE + 4 * n + THREAD % 4] = run_values(run, n);
-                }
-            }
-            [[unroll]] for (uint i = 0; i < COLUMN_LOADS; i++) {
-                uint line = (i * THREADS + THREAD) / 4, first = RUN_VALUES * run_position(RUN_ORDER, unit, r);
-                if (line < TILE_COLUMNS) [[unroll]] for (uint n = 0; n < 4; n++) {
-                    activations[line * LINE + 4 * n + THREAD % 4] = load_four(columns[i], first + 4 * n);
-                }
-            }
-            barrier();
-            for (uint k = 0; k < 16; k++) {
-                mat4 left, right;
-                [[unroll]] for (uint i = 0; i < 4; i++) {
-                    left[i] = weights[(own_row + i * ROW_THREADS) * LINE + k];
-                    right[i] = activations[(own_column + i * COLUMN_THREADS) * LINE + k];
-                }
-                [[unroll]] for (uint n = 0; n < 4; n++) [[unroll]] for (uint j = 0; j < 4; j++) {
-                    sums[j] += vec4(left[0][n], left[1][n], left[2][n], left[3][n]) * right[j][n];
-                }
-            }
-        }
-    }
-
-    for (uint j = 0; j < 4; j++) for (uint i = 0; i < 2; i++) {
-        uint pair = first_pair + own_row + i * ROW_THREADS, column = own_column + j * COLUMN_THREADS;
-        if (pair < pair_count() && column < tile.count) {
-            uvec3 index = column_index(tile_column(tile, column));
-            finish(tile, pair, index, load_ending(pair, index), vec2(sums[j][i], sums[j][i + 2]));
-        }
-    }
+    if (!find_tile()) return;
+    [[unroll]] for (uint turn = 0; turn < ROW_TURNS; turn++) rows[turn] = row_of_line(line_in_turn(turn, ROW_ABREAST));
+    [[unroll]] for (uint turn = 0; turn < COLUMN_TURNS; turn++) columns[turn] = column_of_line(line_in_turn(turn, 8));
+    multiply_part();
+    finish_register_tile();
 }

@@ -1,6 +1,8 @@
 //! MUL_MAT and MUL_MAT_ID, with what may be fused before and behind them. `shaders/product/product.glsl` is the
 //! other side of this file; `vectors` and `tiles` choose and shape the kernels.
 
+mod columns;
+mod grid;
 mod portable;
 mod tiles;
 mod vectors;
@@ -159,7 +161,9 @@ impl Product {
 
     /// Whether the kernel that would run it applies `norm`.
     pub fn can_normalise(&self, target: &Target) -> bool {
-        vectors::width(self, target).is_some() || tiles::uses_fragments(self, target)
+        vectors::width(self, target).is_some()
+            || tiles::uses_fragments(self, target)
+            || portable::uses_integers(self, target)
     }
 
     /// The shared memory that the decoder leaves to a kernel.

@@ -31,13 +31,13 @@ pub fn width(product: &Product, target: &Target) -> Option<u64> {
     if product.routing.is_some() {
         // Tiles gain only where several columns meet at one expert.
         let experts = product.weights.shape[2];
-        return (product.columns() <= if on_matrices { experts / 2 } else { 4 * experts }.max(MAX_WIDTH)).then_some(1);
+        return (product.columns() <= if on_matrices { experts / 2 } else { 2 * experts }.max(MAX_WIDTH)).then_some(1);
     }
     let columns = product.columns_per_matrix();
     let few = match (on_matrices, quantised) {
         (true, true) => columns <= MAX_WIDTH_BESIDE_MATRICES.min(most),
         (true, false) => columns <= most / 2,
-        (false, _) => columns <= 3 * most || (!quantised && portable::plain_tile_count(product) < target.cores.into()),
+        (false, _) => columns <= MAX_WIDTH.min(3 * most) || (!quantised && portable::is_too_small(product, target)),
     };
     few.then(|| columns.div_ceil(columns.div_ceil(most)))
 }
