@@ -77,13 +77,15 @@ fn switch(name: &str, on: bool) -> Variant {
 fn formats(wanted: fn(DType) -> bool) -> Vec<Variant> {
     let decodable = DType::ALL.iter().filter(|&&dtype| wanted(dtype) && (dtype.is_float() || dtype.is_quantised()));
     let variant = |dtype: &DType| {
-        let dtype::Storage { name, block_values, block_bytes, body_at, body_bytes, run_order, .. } = dtype.storage();
+        let dtype::Storage { name, block_values, block_bytes, body_at, body_bytes, run_order, table_bytes } =
+            dtype.storage();
         let numbers = [
             ("FORMAT", *dtype as u32),
             ("BLOCK_VALUES", block_values),
             ("BLOCK_BYTES", block_bytes),
             ("BODY_AT", body_at),
             ("BODY_BYTES", body_bytes),
+            ("TABLE_BYTES", table_bytes),
             ("RUN_ORDER", run_order as u32),
         ];
         let decoder = if dtype.is_float() { "float".into() } else { name.to_lowercase() };

@@ -11,6 +11,7 @@ ARGUMENTS(
     Tensor table;
     Tensor numbers;
     Tensor dst;
+    Address codebook;
 )
 
 void store_four(Address at, vec4 values) {
@@ -19,7 +20,7 @@ void store_four(Address at, vec4 values) {
 }
 
 void main() {
-    prepare_decoder();
+    prepare_decoder(args.codebook);
     uint length = args.dst.shape.x, units = 4 * ceil_div(length, SPAN_VALUES);
     uvec4 item = unflatten(GLOBAL_THREAD, uvec4(units, args.dst.shape.yzw));
     if (item.w >= args.dst.shape.w) return;

@@ -1,16 +1,11 @@
-// The IQ1, IQ2 and IQ3 formats pick groups of values from a codebook, which is unpacked into shared memory. The
-// includer includes one from codebooks/ first: in each word of PACKED, fields of FIELD_BITS bits take turns to belong
-// to WORDS_PER_PACKED words of the table, and `levels` turns a word of them into values.
-#define HAS_TABLE
-shared uint codebook[WORDS_PER_PACKED * PACKED.length()];
+// The IQ1, IQ2 and IQ3 formats pick groups of values, a byte each, from a codebook. It is copied to shared memory,
+// which serves scattered reads much faster than the cache.
+shared uint codebook[TABLE_BYTES / 4];
 
-void prepare_decoder() {
-    const uint MASK = ((1u << FIELD_BITS) - 1) * (0xffffffffu / ((1u << FIELD_BITS * WORDS_PER_PACKED) - 1));
-    for (uint i = THREAD; i < PACKED.length(); i += THREADS) {
-        uint fields = PACKED[i];
-        [[unroll]] for (uint k = 0; k < WORDS_PER_PACKED; k++) {
-            codebook[WORDS_PER_PACKED * i + k] = levels(fields >> FIELD_BITS * k & MASK);
-        }
+void prepare_decoder(Address stored) {
+    for (uint chunk = THREAD; chunk < TABLE_BYTES / 16; chunk += THREADS) {
+        uvec4 words = U32x4(stored + 16 * chunk).v;
+        [[unroll]] for (uint i = 0; i < 4; i++) codebook[4 * chunk + i] = words[i];
     }
     barrier();
 }

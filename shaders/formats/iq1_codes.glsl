@@ -1,5 +1,5 @@
 // The codes of IQ1_S and IQ1_M, in eighths. An entry is eight of -1, 0 and 1, all raised or lowered by an eighth.
-#include "formats/codebooks/iq1.glsl"
+// The codebook has each plus 1 in a nibble: the first four in the low nibbles of a word.
 #include "formats/codebook.glsl"
 
 const int ZERO_CODE = 9;

@@ -1,6 +1,5 @@
 // Side: f16 factor. Body: the low bytes of 32 entries, a sign for each value, the top bit pairs of the entries, and a
 // 4-bit scale for each run.
-#include "formats/codebooks/iq2_s.glsl"
 #include "formats/codebook.glsl"
 
 const int ZERO_CODE = 0;

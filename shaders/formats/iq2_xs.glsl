@@ -1,5 +1,4 @@
 // Body: half-words with seven signs above a 9-bit entry. Side: f16 factor, then a 4-bit scale for each run.
-#include "formats/codebooks/iq2_xs.glsl"
 #include "formats/codebook.glsl"
 
 const int ZERO_CODE = 0;

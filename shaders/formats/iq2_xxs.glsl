@@ -1,5 +1,4 @@
 // Side: f16 factor. Body: for each 32 values, four 8-bit entries and then a word of signs and scale.
-#include "formats/codebooks/iq2_xxs.glsl"
 #include "formats/codebook.glsl"
 
 const int ZERO_CODE = 0;

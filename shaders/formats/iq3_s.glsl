@@ -1,6 +1,5 @@
 // Body: the low bytes of 64 entries, their top bits, and a sign for each value; it is aligned to 8 bytes only.
 // Side: f16 factor, then a 4-bit scale for each 32 values.
-#include "formats/codebooks/iq3_s.glsl"
 #include "formats/codebook.glsl"
 
 const int ZERO_CODE = 0;

@@ -1,5 +1,4 @@
 // Side: f16 factor. Body: 64 8-bit entries, then a word of signs and scale for each 32 values.
-#include "formats/codebooks/iq3_xxs.glsl"
 #include "formats/codebook.glsl"
 
 const int ZERO_CODE = 0;

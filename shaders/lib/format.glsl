@@ -11,8 +11,8 @@
 // One whose codes are plain nibbles also defines RUN_BYTES(raw, run) and RUN_NIBBLE(run), the arguments of `nibbles`,
 // with which the hottest kernels spare themselves the shifts.
 // One whose scales and offsets each cover at least 32 neighbouring values defines PAIRED_RUNS.
-// One that keeps a table in shared memory defines HAS_TABLE and fills it in `void prepare_decoder()`, which every
-// kernel's whole workgroup calls before it decodes.
+// One with TABLE_BYTES of shared memory fills them in `void prepare_decoder(Address codebook)`, which every kernel's
+// whole workgroup calls before it decodes.
 #include "lib/runs.glsl"
 
 // Whether the weights are repacked (`Layout::Planar`).
@@ -117,8 +117,8 @@ uvec4 bit_to_each_byte(uint bits, uint first, uint place) {
 
 #include <decoder>
 
-#ifndef HAS_TABLE
-void prepare_decoder() {}
+#if TABLE_BYTES == 0
+void prepare_decoder(Address unused) {}
 #endif
 
 #if QUANTISED

@@ -190,7 +190,7 @@ void finish_blocks(Columns tile, uint first_pair) {
 }
 
 void main() {
-    prepare_decoder();
+    prepare_decoder(args.codebook);
     // Tiles that read the same weights run side by side, and so find them in the cache.
     uint tile_number = GROUP, part = IN_PARTS ? peel(tile_number, args.parts) : 0, row_tile = tile_number;
     Columns tile = nth_tile(peel(row_tile, args.sets), TILE_COLUMNS);

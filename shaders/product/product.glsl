@@ -39,8 +39,16 @@ struct Operand {
     uvec4 stride;
 };
 
+// A tensor with dense rows, and the bytes between two tokens' expert numbers.
+struct Weights {
+    Address at;
+    uvec4 shape;
+    uvec3 stride;
+    uint routing_stride;
+};
+
 ARGUMENTS(
-    Tensor weights;
+    Weights weights;
     Address up_weights;
     Tensor activations;
     Address norm_weights;
@@ -54,12 +62,11 @@ ARGUMENTS(
     Address routing;
     Address partial_sums;
     Address arrivals;
+    Address codebook;
     // Among how many workgroups the rows (in vector kernels) or the spans (in tiled ones) are divided.
     Divisor parts;
     // The sets of columns, or tiles, in all.
     Divisor sets;
-    // The bytes between two tokens' expert numbers.
-    uint routing_stride;
     uint dst_columns;
     float epsilon;
 )
@@ -78,7 +85,7 @@ uvec2 rows_of(uint pair) {
 
 // One of the two rows of a pair. Pairs past the end repeat the last.
 Row pair_row(uvec2 matrix, uint pair, uint which) {
-    Tensor weights = args.weights;
+    Tensor weights = Tensor(args.weights.at, args.weights.shape, uvec4(0, args.weights.stride));
     if (GATED && which == 1) weights.at = args.up_weights;
     if (BATCHING == FLAT) weights.shape.zw = uvec2(1);
     uint row = rows_of(min(pair, pair_count() - 1))[which];
@@ -119,7 +126,7 @@ Columns nth_columns(uint n, uint width) {
 // The same where routing gives each column its own expert.
 Columns nth_vectors(uint n, uint width, bool routing_handed_over) {
     if (!ROUTED) return nth_columns(n, width);
-    Address number = advance(args.routing, n / SLOTS, args.routing_stride) + 4 * (n % SLOTS);
+    Address number = advance(args.routing, n / SLOTS, args.weights.routing_stride) + 4 * (n % SLOTS);
     return routed_columns(await_word(routing_handed_over, number), n, 1);
 }
 

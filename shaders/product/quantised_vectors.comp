@@ -170,7 +170,7 @@ vec2 take_own_sums() {
 }
 
 void main() {
-    prepare_decoder();
+    prepare_decoder(args.codebook);
     uint set = GROUP, part = peel(set, args.parts);
     Columns columns = nth_vectors(set, COLUMNS, ROUTING_HANDED_OVER);
     uvec3 own_column = nth_column(columns, MEMBER);

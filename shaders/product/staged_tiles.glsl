@@ -31,7 +31,7 @@ shared float column_factors[TILE_COLUMNS];
 
 // False for a spare tile.
 bool find_tile() {
-    prepare_decoder();
+    prepare_decoder(args.codebook);
     // Tiles that read the same weights run side by side, and so find them in the cache.
     tile_number = GROUP;
     part = peel(tile_number, args.parts);

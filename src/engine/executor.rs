@@ -192,7 +192,7 @@ impl Executor {
         Ok(plan.into_stages(self.scratch.unwrap_or_default().address))
     }
 
-    fn allocate(&mut self, bytes: u64) -> Result<Region> {
+    pub fn allocate(&mut self, bytes: u64) -> Result<Region> {
         let buffer = Buffer::new(&self.device, bytes, Purpose::Device)?;
         let region = region_of(&buffer);
         self.memory.insert(Arc::new(buffer), Placement::Device);

@@ -21,7 +21,7 @@ use self::executor::Executor;
 use self::pace::Progress;
 use crate::error::Result;
 use crate::graph::{Graph, Node, Region};
-use crate::kernel::Target;
+use crate::kernel::{Target, codebooks};
 use crate::ops::{self, Declined};
 use crate::plan::Plan;
 use crate::settings::Settings;
@@ -63,6 +63,9 @@ impl Engine {
         let target = target::describe(&device, counters);
         let mut engine = Self { device, target, progress, executor: Arc::new(Mutex::new(executor)) };
         engine.fill(counters, 0)?;
+        let codebooks = codebooks::bytes();
+        engine.target.codebooks = engine.executor.lock().allocate(codebooks.len() as u64)?;
+        engine.write(engine.target.codebooks.address, &codebooks)?;
         engine.target.matrices = target::best_matrices(&engine)?;
         Ok(engine)
     }

@@ -8,7 +8,7 @@ use crate::ops::Emitter;
 use crate::plan::Plan;
 use crate::vulkan::{Device, MatrixShape};
 
-/// Without matrices: [`best_matrices`] needs a working engine.
+/// Without matrices and codebooks, which need a working engine.
 pub fn describe(device: &Device, counters: Region) -> Target {
     let capabilities = &device.adapter.capabilities;
     Target {
@@ -21,6 +21,7 @@ pub fn describe(device: &Device, counters: Region) -> Target {
         fusion: device.settings.fusion,
         handover: device.adapter.starts_dispatches_in_order() && device.settings.handover,
         counters,
+        codebooks: Region::default(),
     }
 }
 

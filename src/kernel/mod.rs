@@ -1,6 +1,7 @@
 //! What the planner and the engine agree on: kernels, their dispatches, and the device that they are chosen for.
 
 mod arguments;
+pub mod codebooks;
 mod target;
 
 use arrayvec::ArrayVec;

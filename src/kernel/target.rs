@@ -1,6 +1,7 @@
 //! The facts about a device that decide which kernels run on it.
 
-use crate::graph::Region;
+use super::codebooks;
+use crate::graph::{DType, Region};
 
 /// The matrix units that kernels may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,10 +36,16 @@ pub struct Target {
     pub handover: bool,
     /// Zeroed words with which workgroups count their arrivals. Every kernel leaves them zero again.
     pub counters: Region,
+    /// Holds [`codebooks::bytes`].
+    pub codebooks: Region,
 }
 
 impl Target {
     pub const COUNTER_BYTES: u64 = 1 << 18;
+
+    pub fn codebook(&self, dtype: DType) -> Option<Region> {
+        codebooks::region_for(dtype, self.codebooks)
+    }
 
     pub fn has_fragments(&self) -> bool {
         matches!(self.matrices, Matrices::Fragments | Matrices::EmulatedFragments)

@@ -32,6 +32,6 @@ fn decode_rows(table: &Tensor, numbers: Option<&Tensor>, dst: &Tensor, out: &mut
     let kernel = decoding_kernel(Shader::GetRows { format: table.dtype }, THREADS, &[table])?.with(dst.dtype as u32);
     let units = dst.shape[0].next_multiple_of(SPAN_VALUES) / UNIT_VALUES * dst.rows();
     let cost = Cost { bytes: table.dtype.bytes_for(dst.elements()) + dst.region().bytes, flops: 0 };
-    let arguments = Arguments::new().input(table).input(numbers).output(dst);
+    let arguments = Arguments::new().input(table).input(numbers).output(dst).reads(out.target.codebook(table.dtype));
     out.dispatch_costing(cost, kernel.with(by_quads), units.div_ceil(THREADS.into()), arguments)
 }

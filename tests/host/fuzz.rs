@@ -152,7 +152,7 @@ fn tensors_of(node: &Node, writable_only: bool) -> impl Iterator<Item = Region> 
 /// Whether the node is accepted.
 fn check_plan(node: &Node, target: &Target) -> bool {
     let Ok(plan) = Plan::new(&Graph { nodes: vec![node.clone()] }, target) else { return false };
-    let ours = [Region { address: SCRATCH, bytes: plan.scratch_bytes() }, target.counters];
+    let ours = [Region { address: SCRATCH, bytes: plan.scratch_bytes() }, target.counters, target.codebooks];
     for dispatch in plan.into_stages(SCRATCH).iter().flatten() {
         assert!((1..=target.max_threads).contains(&dispatch.kernel.threads), "{:?} does not fit", dispatch.kernel);
         for access in dispatch.arguments.accesses().iter().filter(|access| access.region.bytes > 0) {

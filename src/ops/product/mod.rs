@@ -268,7 +268,10 @@ impl Product {
             None => arguments.reads(None).uints([0; 4]),
         };
         let arguments = Arguments::new()
-            .input(&self.weights)
+            .reads(self.weights.region())
+            .uints(self.weights.shape)
+            .strides(&self.weights, 1..4)
+            .uint(self.routing.map_or(0, |routing| routing.strides[1]))
             .reads(region(self.up_weights))
             .input(&launch.activations)
             .handed_over(awaits(Some(launch.activations)))
@@ -283,9 +286,9 @@ impl Product {
             .handed_over(awaits(self.routing))
             .writes(launch.partial_sums)
             .writes(launch.arrivals)
+            .reads(out.target.codebook(self.weights.dtype))
             .uints(divisor(launch.parts))
             .uints(divisor(launch.sets))
-            .uint(self.routing.map_or(0, |routing| routing.strides[1]))
             .uint(self.dst.shape[1])
             .float(self.norm.map_or(0.0, |norm| norm.epsilon.get()));
         let flops = (2 * self.weights.shape[0] * self.all_rows()).saturating_mul(self.columns());
