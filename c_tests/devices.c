@@ -50,7 +50,8 @@ int main(void) {
     lists(128 * GIB, "");
 
     CHECK(chosen(0, "gpu") == 3 && chosen(20 * GIB, "gpu") == 1);
-    CHECK(chosen(0, "nvidia") == 3 && chosen(0, "AMD") == 4 && chosen(0, " intel ") == 1 && chosen(9 * GIB, "amd") == -1);
+    CHECK(chosen(0, "nvidia") == 3 && chosen(0, "AMD") == 4 && chosen(0, " intel ") == 1);
+    CHECK(chosen(9 * GIB, "amd") == -1);
     CHECK(chosen(0, "Twin") == 2 && chosen(0, "twin (3)") == 5 && chosen(0, "Twin (4)") == -1);
     CHECK(!ggml_vk_has_device());
 

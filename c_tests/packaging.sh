@@ -42,7 +42,8 @@ pkg-config)
 FetchContent)
     # A repository of the files as they are now, committed or not.
     git init -q --bare repository.git
-    snapshot=(git -C "$root" --git-dir "$work/repository.git" --work-tree . -c user.name=test -c user.email=test@invalid)
+    snapshot=(git -C "$root" --git-dir "$work/repository.git" --work-tree .
+        -c user.name=test -c user.email=test@invalid)
     "${snapshot[@]}" add --all
     "${snapshot[@]}" diff --cached --quiet || "${snapshot[@]}" commit -qm snapshot
     # The shader compiler takes minutes to build: start from the dependencies that are built already.

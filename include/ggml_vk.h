@@ -137,8 +137,8 @@ bool ggml_vk_h2d_tensor(struct ggml_kompute_context *ctx, const struct ggml_tens
 // thread may use it meanwhile.
 bool ggml_vk_d2h_tensor(struct ggml_kompute_context *ctx, const struct ggml_tensor *tensor);
 
-// Runs a graph on the device's copies of its tensors, and waits for it. Nothing is copied either way. The graph is only
-// borrowed, and no other thread may change it meanwhile.
+// Runs a graph on the device's copies of its tensors, and waits for it. Nothing is copied either way. The graph is
+// only borrowed, and no other thread may change it meanwhile.
 //
 // After a failure some nodes may have run. The last node, and any flagged as an output, then download as NaN.
 bool ggml_vk_graph_compute(struct ggml_kompute_context *ctx, const struct ggml_cgraph *graph);

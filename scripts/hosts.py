@@ -21,6 +21,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple
 
+import gguf
 import numpy as np
 
 CACHE = Path(os.environ["GGML_VK_CACHE"])
@@ -173,6 +174,14 @@ class Thorough(HostTest):
             (self.folder / "lib" / file.name).symlink_to(LIBRARY if "ggml-vulkan" in file.name else file)
         self.runs_wholly_on_device(Path(shutil.copy(original / "bin/llama-completion", self.folder / "bin")), [], {})
 
+    def test_experts_on_the_device_and_on_the_cpu(self) -> None:
+        write_as_experts(self.folder / "experts.gguf")
+        self.runs_wholly_on_device(TODAY / "llama-completion", ["-m", "experts.gguf"], BY_PATH)
+        # For the prompt, the host uploads just the experts that its tokens chose.
+        options: Command = [*ON_DEVICE, "-m", "experts.gguf", "--n-cpu-moe", "10"]
+        log = self.complete(TODAY / "llama-completion", options, BY_PATH | {"GGML_OP_OFFLOAD_MIN_BATCH": "8"})
+        self.assertGreater(graphs_run(log), 10 * TOKENS)
+
     def test_python(self) -> None:
         script = f"""
 import llama_cpp
@@ -236,6 +245,34 @@ console.log(await new LlamaCompletion({{contextSequence}}).generateCompletion("{
         self.assertIn("I would like to go", expected)
         self.assertEqual(text, expected)
         self.assertGreater(graphs_run(log), len(speech.split()))
+
+
+def write_as_experts(path: Path, experts: int = 4) -> None:
+    """The model as a mixture of experts that are all equivalent, so that any routing gives the same answer.
+
+    Each has its hidden units in another order, so that mixing up their matrices does not.
+    """
+    dense, writer = gguf.GGUFReader(MODEL), gguf.GGUFWriter(path, "llama")
+    for name, field in dense.fields.items():
+        if name.startswith(("llama.", "tokenizer.")):
+            writer.add_key_value(name, field.contents(), *field.types)
+    writer.add_expert_count(experts)
+    writer.add_expert_used_count(2)
+    block_values, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType.Q8_0]
+    for tensor in dense.tensors:
+        name, data = tensor.name, tensor.data
+        if name.endswith("ffn_norm.weight"):
+            router = np.random.default_rng(len(writer.tensors[0])).standard_normal((experts, len(data)), np.float32)
+            writer.add_tensor(name.replace("ffn_norm", "ffn_gate_inp"), router)
+        elif ".ffn_" in name:
+            axis, step = (1, block_bytes) if "down" in name else (0, block_values)
+            data = np.stack([np.roll(data, expert * step, axis) for expert in range(experts)])
+            name = name.replace(".weight", "_exps.weight")
+        writer.add_tensor(name, data, raw_dtype=tensor.tensor_type)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
 
 
 def ask_server(port: int, prompt: str) -> str:

@@ -16,7 +16,7 @@ pub const VERSION: &CStr = match CStr::from_bytes_with_nul(concat!(env!("CARGO_P
     Err(_) => unreachable!(),
 };
 
-/// Fills a result that could not be made. It gives NaN in every float type, so the last result cannot pass for this one.
+/// Fills a result that could not be made. It gives NaN in every float type, so an old result cannot pass for it.
 pub const NAN_BYTE: u8 = 0xFF;
 
 /// Runs the body of the C function or callback `name`. A panic becomes an error, and errors are logged.

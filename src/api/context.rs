@@ -212,8 +212,8 @@ pub unsafe extern "C" fn ggml_vk_d2h_tensor(ctx: *mut ContextHandle, tensor: *co
     call("ggml_vk_d2h_tensor", |state| download(state.bind(ctx)?)).is_some()
 }
 
-/// Runs a graph on the device's copies of its tensors, and waits for it. Nothing is copied either way. The graph is only
-/// borrowed, and no other thread may change it meanwhile.
+/// Runs a graph on the device's copies of its tensors, and waits for it. Nothing is copied either way. The graph is
+/// only borrowed, and no other thread may change it meanwhile.
 ///
 /// After a failure some nodes may have run. The last node, and any flagged as an output, then download as NaN.
 #[unsafe(no_mangle)]

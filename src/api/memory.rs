@@ -91,8 +91,9 @@ pub struct Span {
 impl Span {
     pub fn part(self, data: *mut c_void, bytes: u64) -> Option<Self> {
         let offset = data.addr().checked_sub(self.data.addr())?;
-        let bytes = usize::try_from(bytes).ok().filter(|&bytes| Some(bytes) <= self.bytes.checked_sub(offset))?;
-        (offset <= self.bytes).then(|| Self { data: data.cast(), address: self.address + offset as u64, bytes, ..self })
+        let room = self.bytes.checked_sub(offset)?;
+        let bytes = usize::try_from(bytes).ok().filter(|&bytes| bytes <= room)?;
+        Some(Self { data: data.cast(), address: self.address + offset as u64, bytes, ..self })
     }
 
     pub fn upload(self, engine: &Engine) -> Result<()> {

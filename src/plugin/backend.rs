@@ -1,6 +1,6 @@
 //! `ggml_backend` and its events. A device has one queue, so all its back ends run in the order of their calls.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 use std::sync::{Arc, Weak};
 
@@ -84,7 +84,7 @@ impl Backend {
     /// Has the host set or get a tensor that is in no device's memory, after the work queued before it.
     unsafe fn transfer_by_host(
         &self,
-        function: &'static std::ffi::CStr,
+        function: &'static CStr,
         tensor: &RawTensor,
         data: *const u8,
         offset: usize,
