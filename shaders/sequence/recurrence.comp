@@ -115,8 +115,7 @@ Address state_address(Address states, uint number, uint row, uint column) {
 }
 
 void load_state() {
-    uint number = args.state_numbers != 0 ? min(U32(args.state_numbers + 4 * sequence).v, args.stored_states - 1)
-                                          : sequence;
+    uint number = RULE == MAMBA ? min(U32(args.state_numbers + 4 * sequence).v, args.stored_states - 1) : sequence;
     [[unroll]] for (uint i = 0; i < ROWS * QUADS; i++) {
         uint row = min(own_row(i / QUADS), args.rows - 1), column = own_column(i % QUADS);
         uint first_constant = (head * args.rows + row) / args.rows_per_gate * CONSTANTS;

@@ -176,7 +176,7 @@ impl Tiling {
     fn choose(dst: &Image, out: &Emitter) -> Self {
         let channel_blocks = dst.channels.div_ceil(8).next_power_of_two().min(8) as u32;
         let large = Self { position_blocks: 4, channel_blocks, channel_warps: if dst.channels > 64 { 2 } else { 1 } };
-        if large.count(dst) >= out.target.cores.into() && out.target.matrices != Matrices::EmulatedFragments {
+        if large.count(dst) >= out.target.cores.into() {
             return large;
         }
         let channel_warps = if dst.channels > 32 { 2 } else { 1 };

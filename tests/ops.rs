@@ -1,0 +1,100 @@
+//! What `test-backend-ops` cannot see of the ops: other devices' launch shapes, working in place, and compiling.
+
+mod support;
+
+use ggml_vk::graph::*;
+use ggml_vk::kernel::Matrices;
+use half::f16;
+use support::{Rig, assert_close, node};
+
+const SOFT_MAX: Op = Op::SoftMax { scale: Real::new(0.5), max_bias: Real::new(0.0) };
+const GROUP_NORM: Op = Op::GroupNorm { groups: 2, epsilon: Real::new(1e-6) };
+
+/// Runs `op` on random F32 sources.
+fn result(rig: &mut Rig, op: Op, sources: &[[u64; 4]], dtype: DType, shape: [u64; 4]) -> Vec<f32> {
+    let sources: Vec<Tensor> = sources.iter().map(|&shape| rig.random(DType::F32, shape)).collect();
+    let dst = rig.tensor(dtype, shape);
+    rig.compute(&[node(op, dst, &sources)]);
+    rig.floats(&dst)
+}
+
+/// The device as it is, as a large card with matrix units, and as the smallest that Vulkan allows.
+fn assert_same_on_all_cards(tolerance: f64, run: impl Fn(&mut Rig) -> Vec<f32>) {
+    let expected = run(&mut Rig::plain(1));
+    for (cores, max_threads) in [(132, 1024), (1, 128)] {
+        let mut rig = Rig::with(
+            1,
+            |_| {},
+            |target| {
+                (target.cores, target.max_threads) = (cores, target.max_threads.min(max_threads));
+                target.matrices = if target.has_fragments() { target.matrices } else { Matrices::EmulatedFragments };
+            },
+        );
+        assert_close(&run(&mut rig), &expected, tolerance);
+    }
+}
+
+#[test]
+fn long_rows_give_the_same_however_they_are_shared_out() {
+    let shape = [20_003, 1, 3, 1];
+    assert_same_on_all_cards(1e-10, |rig| result(rig, SOFT_MAX, &[shape], DType::F32, shape));
+    assert_same_on_all_cards(1e-10, |rig| result(rig, GROUP_NORM, &[shape], DType::F32, shape));
+    assert_same_on_all_cards(1e-10, |rig| result(rig, Op::CumulativeSum, &[shape], DType::F32, shape));
+    assert_same_on_all_cards(0.0, |rig| {
+        let mut columns = result(rig, Op::TopK, &[[20_003, 1, 1, 1]], DType::I32, [700, 1, 1, 1]);
+        columns.sort_by(f32::total_cmp);
+        columns
+    });
+}
+
+#[test]
+fn convolutions_give_the_same_on_matrix_units() {
+    let window = Window { stride: [2, 1, 0], padding: [1, 2, 0], dilation: [1, 2, 0] };
+    let op = Op::Image(ImageOp::Convolve(Convolution::Planar, window));
+    assert_same_on_all_cards(1e-6, |rig| result(rig, op, &[[3, 3, 70, 67], [9, 7, 70, 2]], DType::F32, [5, 7, 67, 2]));
+}
+
+#[test]
+fn recurrences_give_the_same_however_their_rows_are_shared_out() {
+    let (vectors, scalars) = ([40, 2, 11, 1], [1, 2, 11, 1]);
+    let sources = [vectors, vectors, vectors, scalars, scalars, [40, 40, 2, 1]];
+    let op = Op::Sequence(SequenceOp::DeltaNet { snapshots: 2 });
+    assert_same_on_all_cards(1e-8, |rig| result(rig, op, &sources, DType::F32, [80, 11 + 2 * 40, 1, 1]));
+}
+
+#[test]
+fn rows_of_several_parts_can_change_in_place() {
+    let mut rig = Rig::new(1);
+    for op in [SOFT_MAX, GROUP_NORM, Op::CumulativeSum, Op::L2Norm { epsilon: Real::new(0.0) }] {
+        let shape = [40_000, 1, 2, 1];
+        let (values, apart) = (rig.random(DType::F32, shape), rig.tensor(DType::F32, shape));
+        rig.compute(&[node(op, apart, &[values])]);
+        rig.compute(&[node(op, values, &[values])]);
+        assert!(rig.bytes(&values) == rig.bytes(&apart), "{op:?} differs in place");
+    }
+}
+
+#[test]
+fn a_new_size_compiles_nothing() {
+    let mut rig = Rig::new(1);
+    let mut pipelines_after = |cells: u64, tokens: u64| {
+        let shape = [cells, tokens, 2, 1];
+        result(&mut rig, SOFT_MAX, &[shape, [cells, tokens, 1, 1]], DType::F32, shape);
+        result(&mut rig, Op::Binary(Binary::Div), &[shape, [1, tokens, 1, 1]], DType::F32, shape);
+        result(&mut rig, Op::Copy, &[shape], DType::F16, shape);
+        rig.engine.statistics().pipelines
+    };
+    let first = pipelines_after(256, 1);
+    assert_eq!([pipelines_after(77, 5), pipelines_after(20_480, 3)], [first; 2]);
+}
+
+#[test]
+fn halves_round_to_nearest_even() {
+    let mut rig = Rig::new(1);
+    let ties = (0x0400..0x7bff).map(|bits| (f16::from_bits(bits).to_f32() + f16::from_bits(bits + 1).to_f32()) / 2.0);
+    let values: Vec<f32> = ties.flat_map(|tie| [tie.next_down(), tie, -tie.next_up()]).collect();
+    let shape = [values.len() as u64, 1, 1, 1];
+    let (src, dst) = (rig.tensor_of(DType::F32, shape, &values), rig.tensor(DType::F16, shape));
+    rig.compute(&[node(Op::Copy, dst, &[src])]);
+    assert!(rig.floats(&dst).into_iter().eq(values.iter().map(|&value| f16::from_f32(value).to_f32())));
+}
