@@ -12,8 +12,11 @@ layout(constant_id = 5) const uint CACHE_HEADS = 1;
 // No mask; one that serves all heads, and can be read four cells at a time; or any other.
 const uint NO_MASK = 0, COMMON_MASK = 1;
 layout(constant_id = 6) const uint MASK = NO_MASK;
-layout(constant_id = 7) const bool SOFTCAP = false;
-layout(constant_id = 8) const bool DST_HANDED_OVER = false;
+// Two flags each, as below.
+layout(constant_id = 7) const uint FEATURES = 0;
+layout(constant_id = 8) const uint HANDED_OVER = 0;
+const bool SOFTCAP = (FEATURES & 1) != 0, SINKS = (FEATURES & 2) != 0;
+const bool PARTS_HANDED_OVER = (HANDED_OVER & 1) != 0, DST_HANDED_OVER = (HANDED_OVER & 2) != 0;
 
 ARGUMENTS(
     Tensor queries;
@@ -119,7 +122,7 @@ uint dst_row(uvec3 query) { return query.y + SHARED_HEADS * CACHE_HEADS * (query
 
 // Stores four of a row's final values from `first`, given the largest score and the sum of the weights.
 void store_final(uint row, uint first, vec4 values, float largest, float total) {
-    if (args.sinks != 0) total += exp2(LOG2_E * F32(advance(args.sinks, row % (SHARED_HEADS * CACHE_HEADS), 4)).v - largest);
+    if (SINKS) total += exp2(LOG2_E * F32(advance(args.sinks, row % (SHARED_HEADS * CACHE_HEADS), 4)).v - largest);
     publish(DST_HANDED_OVER, advance(args.dst, row, 4 * VALUE_SIZE) + 4 * first, values * (total == 0 ? 0 : 1 / total));
 }
 
@@ -132,6 +135,6 @@ void store_part(Job job, uint row, uint first, vec4 values, float largest, float
         return;
     }
     Address partial = advance(args.partial_sums, number * args.parts.value + job.part, PARTIAL_BYTES);
-    F32x4(partial + 4 * first).v = values;
-    if (first == 0) F32x2(partial + 4 * VALUE_SIZE).v = vec2(largest, total);
+    publish(PARTS_HANDED_OVER, partial + 4 * first, values);
+    if (first == 0) publish(PARTS_HANDED_OVER, partial + 4 * VALUE_SIZE, vec4(largest, total, 0, 0));
 }

@@ -10,16 +10,15 @@
 // A warp computes ROW_BLOCKS times 8 pairs of rows by COLUMN_BLOCKS times 8 columns.
 layout(constant_id = 18) const uint ROW_BLOCKS = 2;
 layout(constant_id = 19) const uint COLUMN_BLOCKS = 8;
-layout(constant_id = 20) const uint COLUMN_WARPS = 1;
 // How many of a span's four runs pass through shared memory at once.
-layout(constant_id = 21) const uint STAGE_RUNS = 1;
+layout(constant_id = 20) const uint STAGE_RUNS = 1;
 // Whether there are registers for the next span's weights while this span's are in use.
-layout(constant_id = 22) const bool PREFETCH = false;
+layout(constant_id = 21) const bool PREFETCH = false;
 // Whether several workgroups share each tile's spans.
-layout(constant_id = 23) const bool IN_PARTS = false;
+layout(constant_id = 22) const bool IN_PARTS = false;
+layout(constant_id = 23) const bool ACTIVATIONS_HANDED_OVER = false;
 
-const uint ROW_WARPS = WARPS / COLUMN_WARPS, TILE_PAIRS = 8 * ROW_BLOCKS * ROW_WARPS;
-const uint TILE_COLUMNS = 8 * COLUMN_BLOCKS * COLUMN_WARPS;
+const uint TILE_PAIRS = 8 * ROW_BLOCKS * WARPS, TILE_COLUMNS = 8 * COLUMN_BLOCKS;
 const uint COLUMN_PIECES = 8 * STAGE_RUNS, STAGE_PIECES = TILE_COLUMNS * COLUMN_PIECES, SPAN_STAGES = 4 / STAGE_RUNS;
 const uint COPIES = (STAGE_PIECES + THREADS - 1) / THREADS;
 
@@ -29,19 +28,21 @@ shared uvec4 staged[2 * STAGE_PIECES];
 uint staged_slot(uint column, uint piece) { return column * COLUMN_PIECES + (piece ^ column % 2 * 4); }
 
 uint copy_offsets[COPIES];
-uvec4 copies[COPIES];
+vec4 copies[COPIES];
+Address copied_from;
 
 bool copies_piece(uint i) { return STAGE_PIECES % THREADS == 0 || i * THREADS + THREAD < STAGE_PIECES; }
 
 void load_stage(uint stage) {
-    Address start = advance(args.activations.at, stage, 16 * COLUMN_PIECES);
-    [[unroll]] for (uint i = 0; i < COPIES; i++) copies[i] = U32x4(start + copy_offsets[i]).v;
+    copied_from = advance(args.activations.at, stage, 16 * COLUMN_PIECES);
+    [[unroll]] for (uint i = 0; i < COPIES; i++) copies[i] = glimpse(ACTIVATIONS_HANDED_OVER, copied_from + copy_offsets[i]);
 }
 
 void store_stage(uint side) {
     [[unroll]] for (uint i = 0; i < COPIES; i++) {
         uint piece = i * THREADS + THREAD;
-        if (copies_piece(i)) staged[side + staged_slot(piece / COLUMN_PIECES, piece % COLUMN_PIECES)] = copies[i];
+        uvec4 halves = floatBitsToUint(await_again(ACTIVATIONS_HANDED_OVER, copied_from + copy_offsets[i], copies[i]));
+        if (copies_piece(i)) staged[side + staged_slot(piece / COLUMN_PIECES, piece % COLUMN_PIECES)] = halves;
     }
 }
 
@@ -87,8 +88,8 @@ Row rows[ROW_BLOCKS][2];
 Unit held[ROW_BLOCKS][2], next[ROW_BLOCKS][2];
 Sums sums[ROW_BLOCKS][COLUMN_BLOCKS];
 vec4 totals[ROW_BLOCKS][COLUMN_BLOCKS];
-// The warp's first column in the tile, and how many of its columns exist.
-uint first_column, column_count;
+// How many of the tile's columns exist.
+uint column_count;
 // Where the current stage lies in `staged`.
 uint side;
 
@@ -115,7 +116,7 @@ void multiply_half_run(uint span, uint next_span, uint r, uint run_half) {
         left[i][1] = uvec4(first.z, second.z, first.w, second.w);
     }
     if (!PREFETCH && r == 3 && run_half == 1) fetch_span(next_span);
-    uint first_slot = side + staged_slot(first_column + QUAD, 4 * run_half + SEAT) + 8 * (r % STAGE_RUNS);
+    uint first_slot = side + staged_slot(QUAD, 4 * run_half + SEAT) + 8 * (r % STAGE_RUNS);
     UNROLLED for (uint j = 0; j < COLUMN_BLOCKS; j++) {
         // An expert's tile is often far from full.
         if (ROUTED && j >= 2 && warp_agrees(8 * (j & ~1) >= column_count)) continue;
@@ -176,7 +177,7 @@ void finish_blocks(Columns tile, uint first_pair) {
     const uint AT_ONCE = COLUMN_BLOCKS % 4 == 0 ? 4 : COLUMN_BLOCKS % 2 == 0 ? 2 : 1;
     [[unroll]] for (uint first_block = 0; first_block < COLUMN_BLOCKS; first_block += AT_ONCE) {
         Ending endings[2 * AT_ONCE][ROW_BLOCKS];
-        uint first = first_column + 8 * first_block + 2 * SEAT;
+        uint first = 8 * first_block + 2 * SEAT;
         [[unroll]] for (uint n = 0; n < 2 * AT_ONCE; n++) [[unroll]] for (uint i = 0; i < ROW_BLOCKS; i++) {
             endings[n][i] = load_ending(min(first_pair + 8 * i, pair_count() - 1), own_column(tile, first + n / 2 * 8 + n % 2));
         }
@@ -195,9 +196,8 @@ void main() {
     uint tile_number = GROUP, part = IN_PARTS ? peel(tile_number, args.parts) : 0, row_tile = tile_number;
     Columns tile = nth_tile(peel(row_tile, args.sets), TILE_COLUMNS);
     if (ROUTED && tile.count == 0) return;
-    uint first_pair = row_tile * TILE_PAIRS + WARP % ROW_WARPS * 8 * ROW_BLOCKS + QUAD;
-    first_column = COLUMN_WARPS == 1 ? 0 : WARP / ROW_WARPS * 8 * COLUMN_BLOCKS;
-    column_count = tile.count - min(first_column, tile.count);
+    uint first_pair = row_tile * TILE_PAIRS + WARP * 8 * ROW_BLOCKS + QUAD;
+    column_count = tile.count;
     uint spans = ceil_div(args.weights.shape.x, SPAN_VALUES);
     uint first_span = IN_PARTS ? quotient(part * spans, args.parts) : 0;
 
@@ -217,7 +217,8 @@ void main() {
     }
     load_stage(first_span * SPAN_STAGES);
     if (THREAD < TILE_COLUMNS) {
-        column_factors[THREAD] = F32(row_address(args.activations, own_column(tile, THREAD)) + spans * SPAN_VALUES * 2).v;
+        Address column = row_address(args.activations, own_column(tile, THREAD));
+        column_factors[THREAD] = await_float(ACTIVATIONS_HANDED_OVER, column + spans * SPAN_VALUES * 2);
     }
 
     multiply_spans(first_span, IN_PARTS ? quotient((part + 1) * spans, args.parts) : spans);

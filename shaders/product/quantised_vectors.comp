@@ -8,7 +8,8 @@ layout(constant_id = 23) const uint ROW_RUNS = 256;
 // How many units of each row an invocation keeps in flight.
 layout(constant_id = 24) const uint DEPTH = 2;
 
-const uint UNITS = (ROW_RUNS + 3) / 4, STEP_UNITS = TEAM_SIZE * DEPTH, STEPS = (UNITS + STEP_UNITS - 1) / STEP_UNITS;
+const uint UNITS = RUN_ORDER == ADJACENT ? (ROW_RUNS + 3) / 4 : (ROW_RUNS + 15) / 16 * 4;
+const uint STEP_UNITS = TEAM_SIZE * DEPTH, STEPS = (UNITS + STEP_UNITS - 1) / STEP_UNITS;
 const uint TEAMS = SUBGROUP_SIZE / TEAM_SIZE;
 
 // A column's runs lie by their number in the unit, then by unit: the order in which a team reads them. The padding

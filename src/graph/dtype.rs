@@ -66,7 +66,7 @@ types! {
     Q2_0    = 42, "q2_0",    64 in 18,   body 2 + 16,  Adjacent;
     Q4_0    = 2,  "q4_0",    32 in 18,   body 2 + 16,  Adjacent;
     Q5_0    = 6,  "q5_0",    32 in 22,   body 6 + 16,  Adjacent;
-    Q8_0    = 8,  "q8_0",    32 in 34,   body 2 + 32,  Adjacent;
+    Q8_0    = 8,  "q8_0",    32 in 34,   body 2 + 32,  Interleaved;
     Q4_1    = 3,  "q4_1",    32 in 20,   body 4 + 16,  Adjacent;
     Q5_1    = 7,  "q5_1",    32 in 24,   body 8 + 16,  Adjacent;
     Q2_K    = 10, "q2_K",    256 in 84,  body 0 + 80,  Alternate;

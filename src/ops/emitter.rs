@@ -29,13 +29,17 @@ impl Temporaries {
         (address <= self.regions[index].end()).then_some(index)
     }
 
+    fn holder(&self, address: u64) -> Option<Region> {
+        self.find(address).map(|index| self.regions[index])
+    }
+
     pub fn regions(&self) -> &[Region] {
         &self.regions
     }
 }
 
 /// Kernels with larger results run long enough not to notice a barrier.
-const MOST_PUBLISHED_BYTES: u64 = 256 << 10;
+const MOST_PUBLISHED_BYTES: u64 = 2 << 20;
 /// How many results [`Emitter::derive`] remembers.
 const REMEMBERED: usize = 8;
 
@@ -91,11 +95,24 @@ impl<'a> Emitter<'a> {
     /// Runs a kernel whose last argument, after `inputs`, is the address of a result of `bytes`; or finds that the
     /// same has run already. So a graph's layers share one RoPE table, and sibling products their packed columns.
     pub fn derive(&mut self, kernel: Kernel, groups: u64, inputs: Arguments, bytes: u64) -> Result<Region, Declined> {
+        self.derive_handed_over(kernel, groups, inputs, bytes, false)
+    }
+
+    /// The same for a kernel that `publishes` its result, having asked [`Self::may_publish`].
+    pub fn derive_handed_over(
+        &mut self,
+        kernel: Kernel,
+        groups: u64,
+        inputs: Arguments,
+        bytes: u64,
+        publishes: bool,
+    ) -> Result<Region, Declined> {
         let result = match self.derived.iter().position(|known| known.0 == kernel && known.1 == inputs) {
             Some(index) => self.derived.remove(index).2,
             None => {
                 let result = self.temporaries.reserve(bytes);
-                self.dispatch(kernel.clone(), groups, inputs.clone().writes(result))?;
+                self.dispatch(kernel.clone(), groups, inputs.clone().writes(result).handed_over(publishes))?;
+                self.published.extend(publishes.then_some(result.address));
                 result
             }
         };
@@ -106,24 +123,21 @@ impl<'a> Emitter<'a> {
         Ok(result)
     }
 
+    pub fn may_publish(&self, bytes: u64) -> bool {
+        self.target.handover && bytes <= MOST_PUBLISHED_BYTES
+    }
+
     /// Whether the kernel that alone writes `result`, all of it and once, is to publish it.
     pub fn publish(&mut self, result: &Tensor) -> bool {
         let region = result.region();
-        let is_temporary =
-            self.temporaries.find(region.address).is_some_and(|index| self.temporaries.regions[index] == region);
+        let is_temporary = self.temporaries.holder(region.address) == Some(region);
         let words = matches!(result.dtype, DType::F32 | DType::I32) && result.is_contiguous();
-        self.target.handover
-            && is_temporary
-            && words
-            && region.bytes <= MOST_PUBLISHED_BYTES
-            && self.published.insert(region.address)
+        self.may_publish(region.bytes) && is_temporary && words && self.published.insert(region.address)
     }
 
-    /// Whether a kernel may await `tensor`, and so start without a barrier.
-    pub fn is_published(&self, tensor: &Tensor) -> bool {
-        self.temporaries
-            .find(tensor.address)
-            .is_some_and(|index| self.published.contains(&self.temporaries.regions[index].address))
+    /// Whether a kernel may await `region`, and so start without a barrier.
+    pub fn is_published(&self, region: Region) -> bool {
+        self.temporaries.holder(region.address).is_some_and(|holder| self.published.contains(&holder.address))
     }
 
     /// A contiguous tensor that lasts from the first dispatch that names it to the last.

@@ -20,7 +20,7 @@ impl Choice {
     pub fn emit(&self, out: &mut Emitter) -> Result<(), Declined> {
         let [experts, tokens, ..] = self.logits.shape;
         let threads = (experts as u32).next_multiple_of(out.target.subgroup_size);
-        let handed_over = [out.is_published(&self.logits), out.publish(&self.order), out.publish(&self.shares)];
+        let handed_over = [out.is_published(self.logits.region()), out.publish(&self.order), out.publish(&self.shares)];
         let arguments = Arguments::new()
             .reads(self.logits.region())
             .handed_over(handed_over[0])
@@ -59,7 +59,7 @@ impl Blend {
         let mut kernel = Kernel::new(Shader::BlendExperts, Self::THREADS).with_all([chosen, length / 4]);
         let mut arguments = Arguments::new();
         for input in [Some(&self.outputs), Some(&self.shares), self.addend.as_ref()] {
-            let awaits = input.is_some_and(|input| out.is_published(input));
+            let awaits = input.is_some_and(|input| out.is_published(input.region()));
             (kernel, arguments) = (kernel.with(awaits), arguments.input(input).handed_over(awaits));
         }
         let publishes = out.publish(&self.dst);

@@ -1,11 +1,17 @@
 //! The Rust side of `shaders/lib/format.glsl`.
 
 use super::{Declined, ensure};
-use crate::graph::{Layout, Tensor};
+use crate::graph::{Layout, RunOrder, Tensor};
 use crate::kernel::{Kernel, Shader};
 
 pub const SPAN_VALUES: u64 = 256;
 pub const UNIT_VALUES: u64 = 64;
+
+/// The units that hold a row's values.
+pub fn units(tensor: &Tensor) -> u64 {
+    let adjacent = tensor.dtype.storage().run_order == RunOrder::Adjacent;
+    tensor.shape[0].next_multiple_of(if adjacent { UNIT_VALUES } else { SPAN_VALUES }) / UNIT_VALUES
+}
 
 /// A kernel that decodes the rows of `tensors`, which share a type and a row length, with the constants for that.
 pub fn decoding_kernel(shader: Shader, threads: u32, tensors: &[&Tensor]) -> Result<Kernel, Declined> {

@@ -60,7 +60,7 @@ impl RowTransform {
         } as u32;
         let threads = if team > out.target.subgroup_size { team } else { SHARED_THREADS };
 
-        let awaits = |tensor: &Tensor| tensor.dtype == DType::F32 && out.is_published(tensor);
+        let awaits = |tensor: &Tensor| tensor.dtype == DType::F32 && out.is_published(tensor.region());
         let (awaits_source, awaits_addends) = (awaits(&self.source), self.addends.as_ref().is_some_and(awaits));
         let publishes = self.dst_numbers.is_none() && out.publish(&self.dst);
 

@@ -64,8 +64,8 @@ impl Plan {
             None => address,
         };
         self.stages.iter_mut().flatten().for_each(|dispatch| dispatch.arguments.relocate(moved));
-        if self.packing.awaited_bytes > 0 {
-            self.stages[0].push(clearing(Region { address: scratch, bytes: self.packing.awaited_bytes }));
+        for (stage, Region { address, bytes }) in self.packing.clearings {
+            self.stages[stage].insert(0, clearing(Region { address: scratch + address, bytes }));
         }
         self.stages.retain(|stage| !stage.is_empty());
         self.stages

@@ -1,5 +1,7 @@
 //! Orders dispatches into stages by the memory that they touch, and packs their temporaries.
 
+use std::ops::RangeInclusive;
+
 use super::intervals::Intervals;
 use crate::graph::Region;
 use crate::kernel::Dispatch;
@@ -14,7 +16,7 @@ struct FreeFrom {
 }
 
 /// Puts each dispatch into the first stage after all that it conflicts with; but one that awaits a result may follow
-/// its publisher within a stage. Nothing is published in the first stage, in which awaited memory is cleared.
+/// its publisher within a stage. Nothing is published in the first stage: awaited memory is cleared a stage ahead.
 pub fn into_stages(dispatches: Vec<Dispatch>) -> Vec<Vec<Dispatch>> {
     let mut memory = Intervals::<FreeFrom>::default();
     let mut stages: Vec<Vec<Dispatch>> = vec![Vec::new()];
@@ -44,17 +46,32 @@ pub fn into_stages(dispatches: Vec<Dispatch>) -> Vec<Vec<Dispatch>> {
     stages
 }
 
+/// Awaited temporaries are cleared in batches of about this size.
+const BATCH_BYTES: u64 = 8 << 20;
+
 /// Where temporaries lie in scratch memory.
 #[derive(Debug, Default)]
 pub struct Packing {
     pub offsets: Vec<u64>,
-    /// Those that are awaited come first, and share their memory with no other.
-    pub awaited_bytes: u64,
     pub bytes: u64,
+    /// Memory that is awaited later, and the stage that must clear it.
+    pub clearings: Vec<(usize, Region)>,
 }
 
-/// Gives each temporary an offset, reusing that of those whose last stage is over.
-pub fn pack_temporaries(stages: &[Vec<Dispatch>], temporaries: &Temporaries) -> Packing {
+/// Temporaries that lie side by side, and the stages in which they need their memory.
+struct Block {
+    members: Vec<usize>,
+    bytes: u64,
+    stages: RangeInclusive<usize>,
+    awaited: bool,
+}
+
+fn size(temporaries: &Temporaries, index: usize) -> u64 {
+    temporaries.regions()[index].bytes.next_multiple_of(Temporaries::ALIGNMENT)
+}
+
+/// A block for each temporary in use, but for those that are awaited, which come in batches. In order of first stage.
+fn blocks(stages: &[Vec<Dispatch>], temporaries: &Temporaries) -> Vec<Block> {
     let count = temporaries.regions().len();
     let (mut last_stage, mut awaited) = (vec![None; count], vec![false; count]);
     let mut first_uses = Vec::new();
@@ -68,26 +85,46 @@ pub fn pack_temporaries(stages: &[Vec<Dispatch>], temporaries: &Temporaries) -> 
         }
     }
 
-    let size = |index: usize| temporaries.regions()[index].bytes.next_multiple_of(Temporaries::ALIGNMENT);
-    let mut packing = Packing { offsets: vec![0; count], ..Packing::default() };
-    for index in (0..count).filter(|&index| awaited[index]) {
-        packing.offsets[index] = packing.awaited_bytes;
-        packing.awaited_bytes += size(index);
+    let (mut blocks, mut batches) = (Vec::new(), Vec::<Block>::new());
+    for (first, index) in first_uses {
+        let (bytes, last) = (size(temporaries, index), last_stage[index].unwrap_or(first));
+        match batches.last_mut() {
+            _ if !awaited[index] => {
+                blocks.push(Block { members: vec![index], bytes, stages: first..=last, awaited: false })
+            }
+            Some(batch) if batch.bytes < BATCH_BYTES => {
+                batch.members.push(index);
+                batch.bytes += bytes;
+                batch.stages = *batch.stages.start()..=last.max(*batch.stages.end());
+            }
+            _ => batches.push(Block { members: vec![index], bytes, stages: first - 1..=last, awaited: true }),
+        }
     }
-    packing.bytes = packing.awaited_bytes;
-    // In order of offset, with the number of each temporary.
+    blocks.append(&mut batches);
+    blocks.sort_by_key(|block| *block.stages.start());
+    blocks
+}
+
+/// Gives each temporary an offset, reusing that of those whose last stage is over.
+pub fn pack_temporaries(stages: &[Vec<Dispatch>], temporaries: &Temporaries) -> Packing {
+    let mut packing = Packing { offsets: vec![0; temporaries.regions().len()], ..Packing::default() };
+    // In order of offset, with the last stage of each.
     let mut live: Vec<(Region, usize)> = Vec::new();
-    for (stage, index) in first_uses.into_iter().filter(|&(_, index)| !awaited[index]) {
-        live.retain(|&(_, other)| last_stage[other] >= Some(stage));
-        let mut place = Region { address: packing.awaited_bytes, bytes: size(index) };
+    for Block { members, bytes, stages, awaited } in blocks(stages, temporaries) {
+        live.retain(|(_, last)| last >= stages.start());
+        let mut place = Region { address: 0, bytes };
         let mut position = 0;
         while let Some((next, _)) = live.get(position).filter(|(next, _)| next.address < place.end()) {
             place.address = next.end();
             position += 1;
         }
-        live.insert(position, (place, index));
-        packing.offsets[index] = place.address;
+        live.insert(position, (place, *stages.end()));
         packing.bytes = place.end().max(packing.bytes);
+        packing.clearings.extend(awaited.then_some((*stages.start(), place)));
+        for index in members {
+            packing.offsets[index] = place.address;
+            place.address += size(temporaries, index);
+        }
     }
     packing
 }

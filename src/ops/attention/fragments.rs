@@ -10,8 +10,8 @@ const STREAMING_PER_CORE: u64 = 1;
 const STAGED_WARPS: u32 = 8;
 const STAGED_BLOCKS: u64 = 2;
 const STAGED_PER_CORE: u64 = 1;
-/// Up to this many rows, re-reading the cells for every 16 costs less than sharing them.
-const MOST_STREAMING_ROWS: u64 = 64;
+/// Streaming reads the cells again for every 16 rows. That is the quicker way up to this many cells for each core.
+const MOST_STREAMED_CELLS: u64 = 512;
 
 pub fn shape(rows: u64, keys: &Tensor, values: &Tensor, target: &Target) -> Shape {
     let emulated = target.matrices == Matrices::EmulatedFragments;
@@ -21,7 +21,8 @@ pub fn shape(rows: u64, keys: &Tensor, values: &Tensor, target: &Target) -> Shap
     // A patch takes 1 KiB, and two steps are staged at a time. Emulation needs room too.
     let room = u64::from(target.shared_bytes) / if emulated { 2 } else { 1 } - 256;
     let staged_blocks = (room / (2048 * (key_patches + value_patches))).min(STAGED_BLOCKS);
-    let is_staged = rows > MOST_STREAMING_ROWS && staged_blocks > 0;
+    let streamed_cells = rows.div_ceil(16) * keys.rows();
+    let is_staged = rows > 32 && streamed_cells > MOST_STREAMED_CELLS * u64::from(target.cores) && staged_blocks > 0;
 
     let (warps, blocks, per_core) = if is_staged {
         (STAGED_WARPS, staged_blocks, STAGED_PER_CORE)

@@ -9,6 +9,7 @@ use crate::graph::{DType, Node, Real, Region, Tensor};
 use crate::kernel::{Arguments, Cost, Kernel, Shader};
 
 const MAX_HEAD_SIZE: u64 = 1024;
+const JOIN_HANDOVER: bool = true;
 const JOIN_THREADS: u32 = 32;
 const LIVE_CELLS_THREADS: u32 = 256;
 
@@ -52,46 +53,41 @@ pub fn emit(node: &Node, [scale, max_bias, softcap]: [Real; 3], out: &mut Emitte
             && cells.is_multiple_of(4)
     };
     let live_cells = mask.filter(is_common).map(|mask| live_cells(mask, cells, tokens, out)).transpose()?;
-    let partial_sums = (parts > 1).then(|| out.temporaries.reserve(node.dst.rows() * parts * (4 * value_size + 16)));
-    let publishes = tokens * batches == 1 && out.publish(&node.dst);
+    let partial_sums = (parts > 1).then(|| out.temporary(DType::F32, [value_size + 4, parts, node.dst.rows(), 1]));
+    let hands_over_parts = JOIN_HANDOVER && partial_sums.is_some_and(|partial_sums| out.publish(&partial_sums));
+    let publishes = out.publish(&node.dst);
     let kernel = |shader, threads| {
         let mask_kind = if live_cells.is_some() { 1 } else { 2 * u64::from(mask.is_some()) };
-        let constants = [key_size, value_size, heads / cache_heads, cache_heads, mask_kind];
-        Kernel::new(shader, threads).with_all(constants).with(softcap.get() != 0.0).with(publishes)
+        let flags = |first: bool, second: bool| u64::from(first) | u64::from(second) << 1;
+        Kernel::new(shader, threads)
+            .with_all([key_size, value_size, heads / cache_heads, cache_heads, mask_kind])
+            .with_all([flags(softcap.get() != 0.0, sinks.is_some()), flags(hands_over_parts, publishes)])
     };
-    let arguments = Arguments::new()
-        .input(queries)
-        .input(keys)
-        .input(values)
-        .input(mask)
-        .reads(sinks.map(Tensor::region))
-        .reads(live_cells)
-        .writes(partial_sums)
-        .writes(node.dst.region())
-        .handed_over(publishes)
-        .uints([parts, row_tiles, batches / values.shape[3]].into_iter().flat_map(divisor))
-        .float(scale.get())
-        .float(softcap.get());
-    let arguments = alibi::arguments(arguments, heads, max_bias.get());
+    // The two kernels differ only in how they use the partial sums and the result.
+    let arguments = |joining: bool| {
+        let partial_sums = partial_sums.map(|partial_sums| partial_sums.region());
+        let inputs =
+            [Some(queries), Some(keys), Some(values), mask].into_iter().fold(Arguments::new(), Arguments::input);
+        let inputs = inputs.reads(sinks.map(Tensor::region)).reads(live_cells);
+        let finishes = joining || parts == 1;
+        let arguments = if joining { inputs.reads(partial_sums) } else { inputs.writes(partial_sums) }
+            .handed_over(hands_over_parts)
+            .writes(finishes.then(|| node.dst.region()))
+            .handed_over(finishes && publishes)
+            .uints([parts, row_tiles, batches / values.shape[3]].into_iter().flat_map(divisor))
+            .float(scale.get())
+            .float(softcap.get());
+        alibi::arguments(arguments, heads, max_bias.get())
+    };
 
     let flops = (2 * (key_size + value_size) * cells).saturating_mul(node.dst.rows());
     let cost = Cost { bytes: 2 * (keys.elements() + values.elements()), flops };
-    out.dispatch_costing(
-        cost,
-        kernel(shape.shader, shape.threads).with_all(shape.constants),
-        jobs * parts,
-        arguments.clone(),
-    )?;
-    if let Some(partial_sums) = partial_sums {
-        let groups = (node.dst.elements() / 4).div_ceil(JOIN_THREADS.into());
-        out.dispatch_costing(
-            Cost { bytes: partial_sums.bytes, flops: 0 },
-            kernel(Shader::JoinParts, JOIN_THREADS),
-            groups,
-            arguments,
-        )?;
-    }
-    Ok(())
+    let attending = kernel(shape.shader, shape.threads).with_all(shape.constants);
+    out.dispatch_costing(cost, attending, jobs * parts, arguments(false))?;
+    let Some(partial_sums) = partial_sums else { return Ok(()) };
+    let groups = (node.dst.elements() / 4).div_ceil(JOIN_THREADS.into());
+    let cost = Cost { bytes: partial_sums.region().bytes, flops: 0 };
+    out.dispatch_costing(cost, kernel(Shader::JoinParts, JOIN_THREADS), groups, arguments(true))
 }
 
 fn check_shapes(

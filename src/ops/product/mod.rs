@@ -255,16 +255,16 @@ impl Product {
     fn dispatch(&self, launch: Launch, out: &mut Emitter) -> Result<(), Declined> {
         let publishes = launch.hands_over && self.dst_numbers.is_none() && out.publish(&self.dst);
         let table = self.rotation.map(|rotation| rotation.table(out)).transpose()?;
+        let region = |tensor: Option<Tensor>| tensor.map(|tensor| tensor.region());
         let awaits =
-            |tensor: Option<Tensor>| launch.hands_over && tensor.is_some_and(|tensor| out.is_published(&tensor));
+            |region: Option<Region>| launch.hands_over && region.is_some_and(|region| out.is_published(region));
         let usage = |handed_over| if handed_over { Use::HandedOver } else { Use::Plain };
-        let [first, second] =
-            [self.addend, self.second_addend].map(|addend| addend.map_or(Use::Absent, |_| usage(awaits(addend))));
+        let [first, second] = [self.addend, self.second_addend]
+            .map(|addend| addend.map_or(Use::Absent, |_| usage(awaits(region(addend)))));
         let kernel = self.kernel(&launch, [first, second, usage(publishes)])?;
 
-        let region = |tensor: Option<Tensor>| tensor.map(|tensor| tensor.region());
         let addend = |arguments: Arguments, addend: Option<Tensor>| match addend {
-            Some(tensor) => arguments.reads(tensor.region()).handed_over(awaits(addend)).strides(&tensor, 0..4),
+            Some(tensor) => arguments.reads(tensor.region()).handed_over(awaits(region(addend))).strides(&tensor, 0..4),
             None => arguments.reads(None).uints([0; 4]),
         };
         let arguments = Arguments::new()
@@ -274,7 +274,7 @@ impl Product {
             .uint(self.routing.map_or(0, |routing| routing.strides[1]))
             .reads(region(self.up_weights))
             .input(&launch.activations)
-            .handed_over(awaits(Some(launch.activations)))
+            .handed_over(awaits(Some(launch.activations.region())))
             .reads(region(self.norm.and_then(|norm| norm.weights)));
         let arguments = addend(addend(arguments, self.addend), self.second_addend)
             .writes(self.dst.region())
@@ -283,7 +283,7 @@ impl Product {
             .reads(region(self.dst_numbers))
             .reads(table)
             .reads(launch.routing)
-            .handed_over(awaits(self.routing))
+            .handed_over(awaits(launch.routing))
             .writes(launch.partial_sums)
             .writes(launch.arrivals)
             .reads(out.target.codebook(self.weights.dtype))

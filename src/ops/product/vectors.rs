@@ -3,7 +3,7 @@
 use super::{Launch, Product, portable, tiles};
 use crate::graph::Tensor;
 use crate::kernel::{Shader, Target};
-use crate::ops::format::UNIT_VALUES;
+use crate::ops::format::units;
 use crate::ops::{Declined, Emitter};
 
 /// The most columns that a kernel takes at once.
@@ -48,7 +48,7 @@ pub fn launch(product: &mut Product, width: u64, out: &mut Emitter) -> Result<La
 
 /// Each run's codes, scale and sum, with some padding, and each subgroup's sum of squares.
 fn shared_bytes_per_column(product: &Product) -> u64 {
-    4 * (product.weights.shape[0].div_ceil(UNIT_VALUES) + 2) * 24 + u64::from(QUANTISED_THREADS)
+    4 * (units(&product.weights) + 2) * 24 + u64::from(QUANTISED_THREADS)
 }
 
 fn sets(product: &Product, width: u64) -> u64 {
@@ -57,17 +57,16 @@ fn sets(product: &Product, width: u64) -> u64 {
 
 /// `launch`, with the constants of `vectors.glsl` and then the kernel's `own`.
 fn with_constants(launch: Launch, product: &Product, [width, team]: [u64; 2], own: &[u64], out: &Emitter) -> Launch {
-    let hands_over = width == 1;
     let norm = product.norm.map_or(0, |norm| 1 + u64::from(norm.weights.is_some()));
-    let awaits = |tensor: Option<Tensor>| (hands_over && tensor.is_some_and(|tensor| out.is_published(&tensor))).into();
+    let awaits = |tensor: Option<Tensor>| tensor.is_some_and(|tensor| out.is_published(tensor.region())).into();
     let constants = [&[norm, awaits(Some(product.activations)), awaits(product.routing), width, team], own].concat();
-    Launch { constants, hands_over, parts: launch.groups / launch.sets, ..launch }
+    Launch { constants, hands_over: true, parts: launch.groups / launch.sets, ..launch }
 }
 
 fn quantised(product: &mut Product, width: u64, out: &mut Emitter) -> Result<Launch, Declined> {
     product.isolate_activations(true, out)?;
     let target = out.target;
-    let units = product.weights.shape[0].div_ceil(UNIT_VALUES);
+    let units = units(&product.weights);
     let team = team_size(units, width, target.subgroup_size.into());
     let depth = if width > 4 { 1 } else { DEPTH.min(units.div_ceil(team)) };
 
