@@ -21,7 +21,7 @@ pub struct Executor {
     /// First, so that it drains before anything else is dropped.
     pub stream: Stream,
     pub memory: AddressSpace,
-    device: Arc<Device>,
+    pub device: Arc<Device>,
     launcher: Launcher,
     plans: PlanCache,
     weights: Weights,

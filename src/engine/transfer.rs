@@ -6,7 +6,7 @@ use super::memory::Slice;
 use super::stream::Transfer;
 use crate::error::Result;
 use crate::graph::Region;
-use crate::vulkan::Ticket;
+use crate::vulkan::{Kind, Ticket};
 
 /// Up to this size the CPU copies faster than a submission can make its round trip.
 const SMALL_BYTES: usize = 128 << 10;
@@ -22,8 +22,10 @@ impl Executor {
         {
             return self.copy(from, address);
         }
-        let worth_waiting = !small || self.memory.placement(region)? == Placement::Host;
-        if to.buffer.mapped().is_some() && (worth_waiting || !(running || self.stream.has_batch())) {
+        // A card fetches much data faster than the CPU can send it, and keeps its clocks up while a model loads.
+        let on_host = self.memory.placement(region)? == Placement::Host;
+        let worth_waiting = on_host || (!small && self.device.adapter.kind != Kind::Discrete);
+        if to.buffer.mapped().is_some() && (worth_waiting || (small && !running && !self.stream.has_batch())) {
             self.stream.finish()?;
             to.buffer.write(to.offset(), data);
         } else {

@@ -33,9 +33,9 @@ pub fn column_tiles(product: &Product, width: u64, out: &mut Emitter) -> Result<
 const FIXED_SPANS: f64 = 1.5;
 const SHARING_SPANS: f64 = 1.5;
 /// Wider tiles run long enough not to notice a barrier.
-const MOST_HANDOVER_BLOCKS: u64 = 4;
-const PUBLISH_PACKED: bool = true;
-const NARROW_PREFETCH_BLOCKS: u64 = 4;
+const MOST_HANDOVER_BLOCKS: u64 = 3;
+/// Wider tiles have no registers to spare for the next span.
+const MOST_PREFETCH_BLOCKS: u64 = 4;
 
 /// The constants of `fragment_tiles.comp`.
 #[derive(Clone, Copy, Debug)]
@@ -61,7 +61,7 @@ impl Tiling {
             // These wait for shared memory, so each value read from it serves two blocks of rows.
             _ => {
                 let warps = if column_tiles > 1 && product.routing.is_none() { 8 } else { 4 };
-                let prefetch = column_blocks <= NARROW_PREFETCH_BLOCKS;
+                let prefetch = column_blocks <= MOST_PREFETCH_BLOCKS;
                 Self { row_blocks: 2, column_blocks, warps, stage_runs: 2, prefetch, per_core: 8 / warps }
             }
         };
@@ -130,7 +130,7 @@ fn pack_columns(product: &Product, hands_over: bool, out: &mut Emitter) -> Resul
         pieces.div_ceil(2).next_power_of_two().clamp(out.target.subgroup_size, out.target.max_threads.min(512));
     let (aligned, bytes) = (has_f32x4_rows(activations), packed.region().bytes);
     let awaits = aligned && out.is_published(activations.region());
-    let publishes = hands_over && PUBLISH_PACKED && out.may_publish(bytes);
+    let publishes = hands_over && out.may_publish(bytes);
     let kernel = Kernel::new(Shader::PackColumns, threads)
         .with(product.weights.dtype.storage().run_order as u32)
         .with(product.norm.is_some())
