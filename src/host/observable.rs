@@ -72,20 +72,20 @@ impl<'a> Uses<'a> {
 ///
 /// `following` run after `nodes` as another graph, so what they read must be written.
 pub fn hide_overwritten_results(nodes: &mut [Node], following: &[Node]) {
-    let mut unneeded = Intervals::<bool>::default();
+    let mut unneeded = Intervals::<bool>::cut_at(nodes.iter().chain(following).map(|node| node.dst.region()));
     for node in following.iter().rev() {
         if node.writes_exactly_its_result() {
-            unneeded.update(node.dst.region(), |unneeded| *unneeded = true);
+            unneeded.over(node.dst.region()).fill(true);
         }
         for source in node.sources.iter().flatten() {
-            unneeded.update(source.region(), |unneeded| *unneeded = false);
+            unneeded.over(source.region()).fill(false);
         }
     }
     for node in nodes.iter_mut().rev() {
         let region = node.dst.region();
-        node.observable = !unneeded.over(region).all(|unneeded| unneeded);
+        node.observable = unneeded.over(region).contains(&false);
         if node.observable && node.writes_exactly_its_result() {
-            unneeded.update(region, |unneeded| *unneeded = true);
+            unneeded.over(region).fill(true);
         }
     }
 }

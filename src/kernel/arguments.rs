@@ -30,7 +30,7 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn new() -> Self {
-        Self::default()
+        Self { accesses: Vec::with_capacity(8), ..Self::default() }
     }
 
     /// A `uint`. One that does not fit makes the op decline.

@@ -32,16 +32,16 @@ impl Flow {
             private: graph.nodes.iter().map(|node| !node.observable && node.writes_exactly_its_result()).collect(),
             moved: vec![false; count],
         };
-        let mut writers = Intervals::<Option<usize>>::default();
+        let mut writers = Intervals::<Option<usize>>::cut_at(graph.nodes.iter().flat_map(written_by));
         for (index, node) in graph.nodes.iter().enumerate() {
             let mut producers = Vec::with_capacity(node.sources.len());
             for source in &node.sources {
-                let region = source.map(|source| source.region()).unwrap_or_default();
-                let last = writers.over(region).next().flatten();
-                let producer = last.filter(|_| writers.over(region).all(|writer| writer == last));
+                let writers = writers.over(source.map(|source| source.region()).unwrap_or_default());
+                let producer =
+                    writers.first().copied().filter(|first| writers.iter().all(|writer| writer == first)).flatten();
                 match producer {
                     Some(producer) => flow.readers[producer].push(index),
-                    None => flow.expose(writers.over(region)),
+                    None => flow.expose(writers),
                 }
                 producers.push(producer);
             }
@@ -50,14 +50,14 @@ impl Flow {
                 if !node.writes_exactly_its_result() {
                     flow.expose(writers.over(region));
                 }
-                writers.update(region, |writer| *writer = Some(index));
+                writers.over(region).fill(Some(index));
             }
         }
         flow
     }
 
-    fn expose(&mut self, writers: impl Iterator<Item = Option<usize>>) {
-        writers.flatten().for_each(|writer| self.private[writer] = false);
+    fn expose(&mut self, writers: &[Option<usize>]) {
+        writers.iter().flatten().for_each(|&writer| self.private[writer] = false);
     }
 
     /// Moves small private results into temporaries. ggml's allocator reuses memory at once, which would otherwise

@@ -1,37 +1,27 @@
 //! A value for every device address, stored by ranges.
 
-use std::collections::BTreeMap;
-
 use crate::graph::Region;
 
-/// Each entry holds from its address to the next entry's. Addresses before the first have the default value.
-#[derive(Debug, Default)]
+/// Memory is cut at the edges of regions known beforehand, and each piece has one value, at first the default.
+#[derive(Debug)]
 pub struct Intervals<T> {
-    starts: BTreeMap<u64, T>,
+    edges: Vec<u64>,
+    /// That of the piece before each edge, and then of the piece after the last.
+    values: Vec<T>,
 }
 
-impl<T: Copy + Default> Intervals<T> {
-    /// The values of the ranges that `region` touches, last first.
-    pub fn over(&self, region: Region) -> impl Iterator<Item = T> {
-        let mut earlier = self.starts.range(..region.end()).rev();
-        let mut covered = region.bytes == 0;
-        std::iter::from_fn(move || {
-            if covered {
-                return None;
-            }
-            let (start, value) = earlier.next().map_or((0, T::default()), |(start, value)| (*start, *value));
-            covered = start <= region.address;
-            Some(value)
-        })
+impl<T: Clone + Default> Intervals<T> {
+    pub fn cut_at(regions: impl Iterator<Item = Region>) -> Self {
+        let mut edges: Vec<u64> = regions.flat_map(|region| [region.address, region.end()]).collect();
+        edges.sort_unstable();
+        edges.dedup();
+        Self { values: vec![T::default(); edges.len() + 1], edges }
     }
 
-    pub fn update(&mut self, region: Region, change: impl Fn(&mut T)) {
-        for boundary in [region.address, region.end()] {
-            match self.starts.range(..=boundary).next_back() {
-                Some((&start, _)) if start == boundary => {}
-                before => _ = self.starts.insert(boundary, before.map_or_else(T::default, |(_, value)| *value)),
-            }
-        }
-        self.starts.range_mut(region.address..region.end()).for_each(|(_, value)| change(value));
+    /// The values of the pieces that `region` touches. They cover exactly a region at whose edges memory was cut.
+    pub fn over(&mut self, region: Region) -> &mut [T] {
+        let first = self.edges.partition_point(|&edge| edge <= region.address);
+        let edges_within = self.edges[first..].iter().take_while(|&&edge| edge < region.end()).count();
+        &mut self.values[first..first + edges_within + usize::from(region.bytes > 0)]
     }
 }

@@ -9,7 +9,7 @@ pub use intervals::Intervals;
 
 use self::flow::Flow;
 use self::schedule::Packing;
-use crate::graph::{Graph, Node, Region};
+use crate::graph::{Graph, Node, Op, Region};
 use crate::kernel::{Arguments, Cost, Dispatch, Kernel, Shader, Target};
 use crate::ops::{self, Declined, Emitter, Temporaries};
 
@@ -84,8 +84,19 @@ fn clearing(awaited: Region) -> Dispatch {
     }
 }
 
+/// A causal mask in place, on a token that sees every cell.
+fn changes_nothing(node: &Node) -> bool {
+    let Op::KeepBand { diagonals: [first, last], .. } = node.op else { return false };
+    let [columns, rows, ..] = node.dst.shape.map(i128::from);
+    node.source(0) == Some(&node.dst)
+        && i128::from(first) <= 1 - rows
+        && i128::from(last) >= columns - 1
+        && !node.observable
+}
+
 fn fused(mut graph: Graph, target: &Target) -> Result<Emitter<'_>, Declined> {
     let mut emitter = Emitter::new(target);
+    graph.nodes.retain(|node| !changes_nothing(node));
     let mut flow = Flow::of(&graph);
     flow.move_private_results(&mut graph, &mut emitter.temporaries);
     for (step, node) in fuse::steps(&graph, &flow, target).iter().zip(&graph.nodes) {

@@ -18,25 +18,26 @@ struct FreeFrom {
 /// Puts each dispatch into the first stage after all that it conflicts with; but one that awaits a result may follow
 /// its publisher within a stage. Nothing is published in the first stage: awaited memory is cleared a stage ahead.
 pub fn into_stages(dispatches: Vec<Dispatch>) -> Vec<Vec<Dispatch>> {
-    let mut memory = Intervals::<FreeFrom>::default();
+    let written = dispatches.iter().flat_map(|dispatch| dispatch.arguments.accesses()).filter(|access| access.writes);
+    let mut memory = Intervals::<FreeFrom>::cut_at(written.map(|access| access.region));
     let mut stages: Vec<Vec<Dispatch>> = vec![Vec::new()];
     for dispatch in dispatches {
-        let accesses = dispatch.arguments.accesses();
-        let earliest = accesses.iter().flat_map(|access| {
-            memory.over(access.region).map(|free| match (access.writes, access.handed_over) {
+        let mut stage = 0;
+        for access in dispatch.arguments.accesses() {
+            let earliest = memory.over(access.region).iter().map(|free| match (access.writes, access.handed_over) {
                 (true, published) => free.write.max(published.into()),
                 (false, true) => free.awaited,
                 (false, false) => free.read,
-            })
-        });
-        let stage = earliest.max().unwrap_or(0);
-        for access in accesses {
-            memory.update(access.region, |free| {
+            });
+            stage = earliest.fold(stage, usize::max);
+        }
+        for access in dispatch.arguments.accesses() {
+            for free in memory.over(access.region) {
                 free.write = free.write.max(stage + 1);
                 if access.writes {
                     (free.awaited, free.read) = (stage + usize::from(!access.handed_over), stage + 1);
                 }
-            });
+            }
         }
         if stage == stages.len() {
             stages.push(Vec::new());

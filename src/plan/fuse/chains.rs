@@ -90,16 +90,25 @@ pub fn extend_product(product: &Product, node: &Node, source: usize) -> Option<P
     Some(next)
 }
 
-pub fn gated(gate: &Product, up: &Product, node: &Node) -> Option<Product> {
-    let Op::Glu { kind: Glu::Activated(function), swapped: false } = node.op else { return None };
-    let plain = |product: &Product, value: &Tensor| {
-        matches!(product, Product { function: None, rotation: None, second_addend: None, .. })
-            && is_all_of(value, &product.dst)
+/// For a GLU of two products, or a MUL of one that has its function already by one that has none.
+pub fn gated(products: [&Product; 2], node: &Node) -> Option<Product> {
+    let values = [node.source(0)?, node.source(1)?];
+    let (gate, up, function) = match (node.op, products.map(|product| product.function)) {
+        (Op::Glu { kind: Glu::Activated(function), swapped: false }, [None, None]) => (0, 1, function),
+        (Op::Binary(Binary::Mul), [Some(function), None]) => (0, 1, function),
+        (Op::Binary(Binary::Mul), [None, Some(function)]) => (1, 0, function),
+        _ => return None,
     };
+    let plain = |side: usize| {
+        matches!(products[side], Product { up_weights: None, rotation: None, second_addend: None, .. })
+            && is_all_of(values[side], &products[side].dst)
+            && values[side].shape == node.dst.shape
+    };
+    (plain(0) && plain(1) && is_float_output(&node.dst)).then_some(())?;
+    let (gate, up) = (products[gate], products[up]);
     let twins = Tensor { address: gate.weights.address, ..up.weights } == gate.weights
         && (gate.activations, gate.routing, gate.exact) == (up.activations, up.routing, up.exact);
-    (twins && plain(gate, node.source(0)?) && plain(up, node.source(1)?) && is_float_output(&node.dst)).then_some(())?;
-    let dst = reshaped_result(node, &gate.dst)?;
+    let dst = reshaped_result(node, &gate.dst).filter(|_| twins)?;
     Some(Product {
         function: Some(function),
         up_weights: Some(up.weights),

@@ -7,7 +7,7 @@ mod chains;
 mod experts;
 
 use super::flow::{Flow, written_by};
-use crate::graph::{Graph, Node, Norm, Op, Tensor};
+use crate::graph::{Binary, Graph, Node, Norm, Op, Real, Tensor};
 use crate::kernel::Target;
 use crate::ops::experts::{Blend, Choice};
 use crate::ops::product::{InputNorm, Product};
@@ -24,6 +24,8 @@ pub enum Step {
     Alone,
     /// Nothing: another step does its work.
     Merged,
+    /// Another node, with the same result.
+    Rewritten(Box<Node>),
     Product(Box<Product>),
     Rows(Box<RowTransform>),
     Choice(Box<Choice>),
@@ -45,6 +47,7 @@ impl Step {
         match self {
             Self::Alone => ops::emit(node, out),
             Self::Merged => Ok(()),
+            Self::Rewritten(node) => ops::emit(node, out),
             Self::Product(product) => product.emit(out),
             Self::Rows(rows) => rows.emit(out),
             Self::Choice(choice) => choice.emit(out),
@@ -54,7 +57,7 @@ impl Step {
 
     fn inputs(&self) -> Vec<&Tensor> {
         match self {
-            Self::Alone | Self::Merged | Self::Choice(_) => Vec::new(),
+            Self::Alone | Self::Merged | Self::Rewritten(_) | Self::Choice(_) => Vec::new(),
             Self::Product(product) => product.operands().chain([&product.activations]).collect(),
             Self::Rows(rows) => rows.inputs().collect(),
             Self::Blend(blend) => blend.inputs().collect(),
@@ -79,7 +82,7 @@ impl Step {
                 races(&rows.dst, &mut rows.inputs(), if rows.dst_numbers.is_none() { &own } else { &[] })
             }
             Self::Blend(blend) => races(&blend.dst, &mut blend.inputs(), &[blend.addend.as_ref()]),
-            Self::Alone | Self::Merged | Self::Choice(_) => false,
+            Self::Alone | Self::Merged | Self::Rewritten(_) | Self::Choice(_) => false,
         }
     }
 }
@@ -101,6 +104,7 @@ pub fn steps(graph: &Graph, flow: &Flow, target: &Target) -> Vec<Step> {
     for index in 0..nodes.len() {
         fuser.merge_choice(index);
         fuser.merge_blend(index);
+        fuser.merge_scale(index);
         fuser.merge_gate(index);
         fuser.extend_chain(index);
     }
@@ -151,14 +155,30 @@ impl Fuser<'_> {
         })
     }
 
-    /// Makes one product of a GLU and the two that it combines.
+    /// Lets a SOFT_MAX apply the SCALE before it, which hosts from before it had a scale of its own ask for.
+    fn merge_scale(&mut self, index: usize) -> Option<()> {
+        let node = &self.nodes[index];
+        let Op::SoftMax { scale, max_bias } = node.op else { return None };
+        let scaling = self.own_producer(index, 0).filter(|_| matches!(self.steps[index], Step::Alone))?;
+        let Node { op: Op::Scale { factor, bias }, dst: scaled, .. } = self.nodes[scaling] else { return None };
+        let logits = self.nodes[scaling].source(0)?;
+        let same_layout = *node.source(0)? == scaled && Tensor { address: scaled.address, ..*logits } == scaled;
+        let safe = *logits == node.dst || !logits.region().overlaps(node.dst.region());
+        (bias.get() == 0.0 && same_layout && safe && self.unchanged(&[logits], scaling, index, &[])).then_some(())?;
+        let mut merged =
+            Node { op: Op::SoftMax { scale: Real::new(scale.get() * factor.get()), max_bias }, ..node.clone() };
+        merged.sources[0] = Some(*logits);
+        self.replace(&[scaling], index, Step::Rewritten(merged.into()))
+    }
+
+    /// Makes one product of the two that a node combines as gate and up.
     fn merge_gate(&mut self, index: usize) -> Option<()> {
-        matches!(self.nodes[index].op, Op::Glu { .. }).then_some(())?;
+        matches!(self.nodes[index].op, Op::Glu { .. } | Op::Binary(Binary::Mul)).then_some(())?;
         let earlier = [self.own_producer(index, 0)?, self.own_producer(index, 1)?];
-        let [Step::Product(gate), Step::Product(up)] = earlier.map(|producer| &self.steps[producer]) else {
+        let [Step::Product(first), Step::Product(second)] = earlier.map(|producer| &self.steps[producer]) else {
             return None;
         };
-        let product = chains::gated(gate, up, &self.nodes[index])?;
+        let product = chains::gated([first, second], &self.nodes[index])?;
         self.replace(&earlier, index, Step::Product(product.into()))
     }
 
