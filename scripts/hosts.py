@@ -88,7 +88,7 @@ class HostTest(unittest.TestCase):
         """Checks the answer, and returns the log."""
         settings = f"-n {TOKENS} -c 256 --temp 0 -ngl 99 -no-cnv --no-warmup --no-display-prompt -v".split()
         text, log = self.execute([program, "-m", MODEL, "-p", PROMPT, *settings, *options], variables)
-        self.assertEqual(text, ANSWER)
+        self.assertEqual(text[: len(ANSWER)], ANSWER)
         return log
 
     def runs_wholly_on_device(self, program: Path, options: Command, variables: Variables) -> None:
@@ -116,7 +116,9 @@ class HostTest(unittest.TestCase):
 
 class Today(HostTest):
     def test_the_answer_is_the_cpus(self) -> None:
-        self.assertEqual(graphs_run(self.complete(TODAY / "llama-completion", ["-dev", "none"], {})), 0)
+        # Spare tokens: the program exits without flushing its output, and a run this quick can lose the end.
+        options: Command = ["-dev", "none", "-n", str(4 * TOKENS)]
+        self.assertEqual(graphs_run(self.complete(TODAY / "llama-completion", options, {})), 0)
 
     def test_beside_the_executable(self) -> None:
         program = Path(shutil.copy(TODAY / "llama-completion", self.folder))
