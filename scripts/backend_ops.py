@@ -15,11 +15,12 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-# Linux takes 128 KiB in one argument, and a case's name has up to 300 characters.
-CASES_PER_PROCESS = 400
+CASES_PER_PROCESS = 50
+PROCESSES = 2
 
 
 @dataclass(frozen=True)
@@ -89,14 +90,14 @@ def sample(cases: list[str], share: float, seed: int) -> list[str]:
     ]
 
 
-def run_sample(program: Program, share: float, seed: int) -> dict[str, str]:
-    candidates = program.candidates()
-    chosen = sample(candidates, share, seed)
-    print(f"Running {len(chosen)} of {len(candidates)} cases (seed {seed})", flush=True)
+def run_cases(program: Program, cases: list[str]) -> dict[str, str]:
+    # Most of the time goes into compiling shaders, which a process does on one core. Neighbouring cases share them.
+    batches = [cases[start : start + CASES_PER_PROCESS] for start in range(0, len(cases), CASES_PER_PROCESS)]
     verdicts: dict[str, str] = {}
-    for start in range(0, len(chosen), CASES_PER_PROCESS):
-        verdicts |= program.test("-o", ",".join(chosen[start : start + CASES_PER_PROCESS]))
-    if missed := [case for case in chosen if case not in verdicts]:
+    with ThreadPoolExecutor(PROCESSES) as threads:
+        for results in threads.map(lambda batch: program.test("-o", ",".join(batch)), batches):
+            verdicts |= results
+    if missed := [case for case in cases if case not in verdicts]:
         sys.exit(f"{len(missed)} chosen cases did not run, such as {missed[0]}")
     return verdicts
 
@@ -107,12 +108,22 @@ def main() -> int:
     parser.add_argument("--library", type=Path, required=True, help="the back end to check")
     parser.add_argument("--share", type=float, default=1, help="of the cases, above 0 and up to 1 (the default)")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--part", nargs=2, type=int, default=[0, 1], metavar=("I", "N"), help="of the sample, from 0")
     args = parser.parse_args()
+    part, parts = args.part
+    if not 0 <= part < parts:
+        parser.error("--part takes I and N with 0 <= I < N")
     if not 0 < args.share <= 1:
         parser.error("--share must be above 0 and at most 1")
 
     program = Program(args.host.resolve(), args.library)
-    verdicts = program.test() if args.share == 1 else run_sample(program, args.share, args.seed)
+    if args.share == 1:
+        verdicts = program.test()
+    else:
+        candidates = program.candidates()
+        chosen = sample(candidates, args.share, args.seed)[(part + args.seed) % parts :: parts]
+        print(f"Running {len(chosen)} of {len(candidates)} cases (seed {args.seed})", flush=True)
+        verdicts = run_cases(program, chosen)
     counts = Counter(verdicts.values())
     print(f"test-backend-ops: {counts['OK']} passed, {counts['FAIL']} failed, {counts['not supported']} skipped")
     return 0 if counts["OK"] and not counts["FAIL"] else 1
