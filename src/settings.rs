@@ -24,6 +24,8 @@ pub struct Settings {
     pub offload_min_batch: u32,
 
     pub matrices: bool,
+    /// Whether kernels may rely on the layout of matrices, where a trial confirms it.
+    pub fragments: bool,
     /// Run the kernels for matrix units on plain arithmetic, to test them where there are none.
     pub emulate_matrices: bool,
     pub integer_dot: bool,
@@ -79,6 +81,7 @@ impl Settings {
                 .unwrap_or(32),
             // Matrix kernels are the only ones that compute in f16.
             matrices: !flag("GGML_VK_DISABLE_COOPMAT") && !flag("GGML_VK_DISABLE_F16"),
+            fragments: !flag("GGML_VK_DISABLE_FRAGMENTS"),
             emulate_matrices: flag("GGML_VK_EMULATE_MATRICES"),
             integer_dot: !flag("GGML_VK_DISABLE_INTEGER_DOT_PRODUCT"),
             fusion: !flag("GGML_VK_DISABLE_FUSION"),

@@ -22,6 +22,12 @@ fn without_matrices(cores: u32) -> Rig {
     )
 }
 
+/// None on a device that has no matrix units.
+fn on_matrices(cores: u32) -> Option<Rig> {
+    let rig = Rig::with(1, |settings| settings.fragments = false, |target| target.cores = cores);
+    matches!(rig.engine.target().matrices, Matrices::Opaque { .. }).then_some(rig)
+}
+
 fn dot(a: &[f32], b: &[f32]) -> f64 {
     a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
 }
@@ -109,7 +115,7 @@ fn check_attention(rig: &mut Rig, [key_size, value_size]: [u64; 2], tokens: u64,
 fn products_of_integers() {
     check_product(&mut without_matrices(1), DType::Q4_K, [512, 70, 35], true, INTEGERS);
     check_product(&mut without_matrices(64), DType::Q2_K, [1280, 21, 19], false, INTEGERS);
-    check_routed_product(&mut without_matrices(1), DType::Q4_0, [160, 34, 19], INTEGERS);
+    check_routed_product(&mut without_matrices(1), DType::Q8_0, [160, 34, 19], INTEGERS);
 }
 
 #[test]
@@ -121,6 +127,19 @@ fn products_of_floats() {
 
 #[test]
 fn attention_without_matrices() {
-    check_attention(&mut without_matrices(1), [72, 40], 37, 150, HALVES);
+    check_attention(&mut without_matrices(1), [72, 40], 37, 152, FLOATS);
     check_attention(&mut without_matrices(8), [128, 128], 1, 600, FLOATS);
+}
+
+#[test]
+fn products_on_matrices() {
+    let Some(mut rig) = on_matrices(4) else { return };
+    check_product(&mut rig, DType::Q4_K, [1024, 70, 35], true, HALVES);
+    check_routed_product(&mut rig, DType::F16, [72, 34, 19], HALVES);
+}
+
+#[test]
+fn attention_on_matrices() {
+    let Some(mut rig) = on_matrices(16) else { return };
+    check_attention(&mut rig, [72, 40], 37, 301, HALVES);
 }

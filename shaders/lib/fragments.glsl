@@ -6,7 +6,7 @@
 //   sums   .xy: row q, columns 2s and 2s + 1   .zw: the same of row q + 8
 // Vulkan leaves this layout open, so the engine tries it (fragments_probe.comp) before any kernel relies on it.
 // With EMULATED, plain arithmetic stands in; then the whole workgroup must make each call together.
-#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#include "lib/halves.glsl"
 
 const uint WARP_SIZE = 32, WARPS = THREADS / WARP_SIZE;
 #define LANE (THREAD % WARP_SIZE)
@@ -71,8 +71,3 @@ bool warp_agrees(bool condition) { return false; }
 #endif
 
 #define SUMS_VALUES(sums) vec4(sums[0], sums[1], sums[2], sums[3])
-
-uint to_halves(vec2 values) { return packFloat2x16(f16vec2(values)); }
-
-// The first halves of two words, and their second halves.
-uvec2 transpose_halves(uint a, uint b) { return uvec2(a & 0xffffu | b << 16, a >> 16 | b & 0xffff0000u); }

@@ -4,10 +4,10 @@
 #include "product/quantised_columns.glsl"
 
 // Whether a span's two stretches take 32 values in turn.
-layout(constant_id = 4) const bool INTERLEAVED = false;
+layout(constant_id = 6) const bool INTERLEAVED = false;
 
-void store_eight(Address packed, uint first, mat2x4 values, vec4 sizes) {
-    float largest = max(cluster_max(max(max(sizes.x, sizes.y), max(sizes.z, sizes.w)), 4), 1e-30);
+void store_eight(Address packed, uint first, mat2x4 values) {
+    float largest = max(cluster_max(largest_size(), 4), 1e-30);
     // Two bits shorter, so that its product with SUM_BIAS is exact.
     float scale = uintBitsToFloat(floatBitsToUint(largest / 127) & ~3u);
     uvec2 codes = uvec2(packSnorm4x8(values[0] / largest), packSnorm4x8(values[1] / largest));
@@ -29,12 +29,10 @@ void main() {
     Address column = source_column(), packed = packed_column();
     uint length = args.activations.shape.x;
     uint stretches = INTERLEAVED ? 2 * ceil_div(length, 2 * STRETCH_VALUES) : ceil_div(length, STRETCH_VALUES);
-    float squares = 0;
     for (uint first = 8 * THREAD; first < stretches * STRETCH_VALUES; first += 8 * THREADS) {
-        vec4 sizes = vec4(0);
-        mat2x4 values = load_eight(column, first, squares, sizes);
-        store_eight(packed, first, values, sizes);
+        sizes = vec4(0);
+        store_eight(packed, first, measure(column, first));
     }
-    float factor = norm_factor(squares);
+    float factor = norm_factor();
     if (THREAD == 0) F32(advance(packed, stretches, 16 * STRETCH_PIECES)).v = factor;
 }

@@ -4,6 +4,7 @@
 //
 // A kernel defines ROUND_VALUES and ROUND_STEPS (1 or 4) before it includes this, and the prototypes below after.
 #include "lib/arrival.glsl"
+#include "lib/turns.glsl"
 #include "product/product.glsl"
 
 layout(constant_id = 18) const uint TILE_PAIRS = 32;
@@ -59,13 +60,6 @@ Row row_of_line(uint line) {
 Address column_of_line(uint line) {
     return row_address(args.activations, column_index(column_numbers[line % TILE_COLUMNS]));
 }
-
-// Staging takes *turns*, in each of which `abreast` neighbouring invocations serve one line.
-#define TURNS(lines, abreast) (((lines) * (abreast) + THREADS - 1) / THREADS)
-
-uint line_in_turn(uint turn, uint abreast) { return turn * (THREADS / abreast) + THREAD / abreast; }
-
-bool is_among(uint line, uint lines, uint abreast) { return lines * abreast % THREADS == 0 || line < lines; }
 
 // Packed columns end in a factor (columns.glsl).
 void load_column_factors(uint at) {

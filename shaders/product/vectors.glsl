@@ -1,10 +1,7 @@
 // What the two kernels for a few columns share. A *team* of invocations computes one pair of rows.
 #include "lib/reduce.glsl"
+#include "product/input_norm.glsl"
 #include "product/product.glsl"
-
-// No norm; an RMS norm; or one with weights. It costs next to nothing: its weights apply on the way in, and its
-// divisor on the way out.
-const uint NO_NORM = 0, WEIGHTED_NORM = 2;
 
 layout(constant_id = 18) const uint NORM = NO_NORM;
 layout(constant_id = 19) const bool ACTIVATIONS_HANDED_OVER = false;

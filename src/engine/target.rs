@@ -30,10 +30,18 @@ pub fn best_matrices(engine: &Engine) -> Result<Matrices> {
         return Ok(Matrices::EmulatedFragments);
     }
     let shapes = &engine.adapter().capabilities.matrix_shapes;
-    let largest = shapes.iter().max_by_key(|shape| shape.m * shape.n * shape.k).filter(|_| engine.settings().matrices);
+    let width = engine.target().subgroup_size;
+    let usable = shapes.iter().filter(|shape| engine.settings().matrices && divides_evenly(shape, width));
+    let largest = usable.max_by_key(|shape| shape.m * shape.n * shape.k);
     let Some(&MatrixShape { m, n, k }) = largest else { return Ok(Matrices::None) };
-    let candidate = engine.target().subgroup_size == 32 && shapes.contains(&MatrixShape { m: 16, n: 8, k: 16 });
+    let candidate = engine.settings().fragments && width == 32 && shapes.contains(&MatrixShape { m: 16, n: 8, k: 16 });
     Ok(if candidate && has_known_layout(engine)? { Matrices::Fragments } else { Matrices::Opaque { m, n, k } })
+}
+
+/// Kernels move matrices in pieces of eight halves, and give a subgroup's invocations equal shares of a result's rows,
+/// or at least two elements each of its columns.
+fn divides_evenly(&MatrixShape { m, n, k }: &MatrixShape, subgroup_size: u32) -> bool {
+    [m, n, k].iter().all(|size| [8, 16, 32].contains(size)) && (m.max(n)..=m * n / 2).contains(&subgroup_size)
 }
 
 /// Whether a product laid out as `shaders/lib/fragments.glsl` assumes comes out right.

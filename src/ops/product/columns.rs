@@ -1,7 +1,7 @@
 //! Packs activations for the tiled kernels, and applies the norm on the way. `shaders/product/columns.glsl` is the
 //! other side of this file.
 
-use super::Product;
+use super::{InputNorm, Product};
 use crate::graph::{DType, RunOrder, Tensor};
 use crate::kernel::{Arguments, Kernel, Shader, Target};
 use crate::ops::format::SPAN_VALUES;
@@ -13,33 +13,59 @@ pub const STRETCH_BYTES: u64 = 192;
 /// Room for a column's factor. Columns are padded to a multiple of it too, so that each starts on a cache line.
 const FACTOR_BYTES: u64 = 128;
 
+/// The activations as `pack_columns.comp` leaves them, published where it can be if the product `hands_over`.
+pub fn as_halves(product: &mut Product, hands_over: bool, out: &mut Emitter) -> Result<Tensor, Declined> {
+    let values = product.activations.shape[0].next_multiple_of(SPAN_VALUES);
+    let kept = (values / 8).div_ceil(threads(values, out.target).into()).min(4);
+    let constants = &[product.weights.dtype.storage().run_order as u64, kept];
+    Packing { shader: Shader::PackColumns, constants, values, bytes: 2 * values, hands_over }.derive(product, out)
+}
+
 /// The activations as `quantise_columns.comp` leaves them.
 pub fn as_integers(product: &mut Product, out: &mut Emitter) -> Result<Tensor, Declined> {
     let interleaved = product.weights.dtype.storage().run_order == RunOrder::Interleaved;
-    let padded = product.activations.shape[0].next_multiple_of(if interleaved { SPAN_VALUES } else { STRETCH_VALUES });
-    let kernel = kernel(product, Shader::QuantiseColumns, padded, out.target).with(interleaved);
-    pack(product, kernel, padded / STRETCH_VALUES * STRETCH_BYTES, out)
+    let values = product.activations.shape[0].next_multiple_of(if interleaved { SPAN_VALUES } else { STRETCH_VALUES });
+    let (constants, bytes) = (&[interleaved.into()], values / STRETCH_VALUES * STRETCH_BYTES);
+    Packing { shader: Shader::QuantiseColumns, constants, values, bytes, hands_over: false }.derive(product, out)
 }
 
-/// With an invocation for every 16 of a column's `values`, where the device allows.
-fn kernel(product: &Product, shader: Shader, values: u64, target: &Target) -> Kernel {
-    let most = target.max_threads.min(512);
-    let threads = values.div_ceil(16).next_power_of_two().clamp(target.subgroup_size.into(), most.into());
-    let norm = product.norm.map_or(0, |norm| 1 + u32::from(norm.weights.is_some()));
-    Kernel::new(shader, threads as u32).with(norm).with(has_f32x4_rows(&product.activations))
+/// An invocation for every 16 of a column's `values`, where the device allows.
+fn threads(values: u64, target: &Target) -> u32 {
+    values.div_ceil(16).next_power_of_two().clamp(target.subgroup_size.into(), target.max_threads.min(512).into())
+        as u32
 }
 
-fn pack(product: &mut Product, kernel: Kernel, column_bytes: u64, out: &mut Emitter) -> Result<Tensor, Declined> {
-    let (activations, norm) = (product.activations, product.norm.take());
-    let [_, columns, matrices, batches] = activations.shape;
-    let stride = column_bytes.next_multiple_of(FACTOR_BYTES) + FACTOR_BYTES;
-    let packed = Tensor::contiguous(DType::I8, [stride, columns, matrices, batches], 0);
-    ensure(packed.region().bytes <= u32::MAX.into(), "its activations take 4 GiB or more")?;
-    let inputs = Arguments::new()
-        .input(&activations)
-        .reads(norm.and_then(|norm| norm.weights).map(|weights| weights.region()))
-        .uint(stride)
-        .float(norm.map_or(0.0, |norm| norm.epsilon.get()));
-    let result = out.derive(kernel, activations.rows(), inputs, packed.region().bytes)?;
-    Ok(Tensor { address: result.address, ..packed })
+struct Packing<'a> {
+    shader: Shader,
+    /// The kernel's own.
+    constants: &'a [u64],
+    /// Of a padded column, without its factor.
+    values: u64,
+    bytes: u64,
+    hands_over: bool,
+}
+
+impl Packing<'_> {
+    fn derive(self, product: &mut Product, out: &mut Emitter) -> Result<Tensor, Declined> {
+        let (activations, norm) = (product.activations, product.norm.take());
+        let [_, columns, matrices, batches] = activations.shape;
+        let stride = self.bytes.next_multiple_of(FACTOR_BYTES) + FACTOR_BYTES;
+        let packed = Tensor::contiguous(DType::I8, [stride, columns, matrices, batches], 0);
+        let (aligned, bytes) = (has_f32x4_rows(&activations), packed.region().bytes);
+        ensure(bytes <= u32::MAX.into(), "its activations take 4 GiB or more")?;
+
+        let awaits = aligned && out.is_published(activations.region());
+        let publishes = self.hands_over && out.may_publish(bytes);
+        let kernel = Kernel::new(self.shader, threads(self.values, out.target))
+            .with_all([InputNorm::kind(norm), aligned.into(), awaits.into(), publishes.into()])
+            .with_all(self.constants.iter().copied());
+        let inputs = Arguments::new()
+            .input(&activations)
+            .handed_over(awaits)
+            .reads(norm.and_then(|norm| norm.weights).map(|weights| weights.region()))
+            .uint(stride)
+            .float(norm.map_or(0.0, |norm| norm.epsilon.get()));
+        let result = out.derive_handed_over(kernel, activations.rows(), inputs, bytes, publishes)?;
+        Ok(Tensor { address: result.address, ..packed })
+    }
 }

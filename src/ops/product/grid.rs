@@ -1,17 +1,21 @@
 //! How a product is cut into tiles, and a tile's rows into parts, for any of the tiled kernels.
 
-use super::tiles::column_tiles;
 use super::{Launch, Product};
-use crate::kernel::{Shader, Target};
+use crate::graph::Region;
+use crate::kernel::{Arguments, Kernel, Shader, Target};
 use crate::ops::format::SPAN_VALUES;
-use crate::ops::{Declined, Emitter};
+use crate::ops::{Declined, Emitter, ensure};
+
+/// What a workgroup's start and end cost, and what sharing a tile adds, in spans of its main loop.
+const FIXED_SPANS: f64 = 1.5;
+const SHARING_SPANS: f64 = 1.5;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Grid {
     /// A tile's size.
     pub pairs: u64,
     pub columns: u64,
-    /// How many workgroups it takes to keep a core busy.
+    /// How many workgroups a core has registers for.
     pub per_core: u64,
 }
 
@@ -39,18 +43,38 @@ impl Grid {
     /// Whether every core of the product's share gets a workgroup, with the rows in as many parts as pay.
     pub fn fills_device(self, product: &Product, target: &Target) -> bool {
         let tiles = product.pairs().div_ceil(self.pairs) * product.column_sets(self.columns);
-        tiles * spans(product).div_ceil(2) >= product.share_of(target.cores.into())
+        tiles * most_parts(product) >= product.share_of(target.cores.into())
     }
 
-    /// Among how many workgroups each tile's spans are divided, so that `tiles` of them fill their share of the device.
+    /// Among how many workgroups each tile's spans are divided, so that no wave of them leaves the device half empty.
     fn parts(self, product: &Product, tiles: u64, target: &Target) -> u64 {
-        let groups = product.share_of(u64::from(target.cores) * self.per_core);
+        let at_once = product.share_of(u64::from(target.cores) * self.per_core).max(1);
         let spans = spans(product);
-        let parts = (groups / tiles).clamp(1, spans.div_ceil(2));
-        spans.div_ceil(spans.div_ceil(parts))
+        let time = |parts: u64| {
+            let sharing = if parts > 1 { SHARING_SPANS + 0.1 * parts as f64 } else { 0.0 };
+            (tiles * parts).div_ceil(at_once) as f64 * (spans.div_ceil(parts) as f64 + FIXED_SPANS + sharing)
+        };
+        let most = most_parts(product).min(2 * at_once / tiles).max(1);
+        (1..=most).min_by(|&a, &b| time(a).total_cmp(&time(b))).unwrap_or(1)
     }
 }
 
 fn spans(product: &Product) -> u64 {
     product.weights.shape[0].div_ceil(SPAN_VALUES)
+}
+
+fn most_parts(product: &Product) -> u64 {
+    spans(product).div_ceil(3).min(16)
+}
+
+/// The number of column tiles of `width`, and with routing the table that says which columns they hold.
+fn column_tiles(product: &Product, width: u64, out: &mut Emitter) -> Result<(u64, Option<Region>), Declined> {
+    let Some(routing) = product.routing else { return Ok((product.column_sets(width), None)) };
+    let (experts, columns) = (product.weights.shape[2], product.columns());
+    ensure((experts + 2) * 12 < out.target.shared_bytes.into(), "it has too many experts")?;
+    let count = columns.min(experts + 1 + columns / width);
+    let kernel = Kernel::new(Shader::GroupByExpert, out.target.max_threads.min(1024)).with(experts as u32);
+    let table =
+        out.derive(kernel, 1, Arguments::new().input(&routing).uints([width, count]), count * 16 + columns * 4)?;
+    Ok((count, Some(table)))
 }

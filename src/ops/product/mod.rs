@@ -21,6 +21,13 @@ pub struct InputNorm {
     pub weights: Option<Tensor>,
 }
 
+impl InputNorm {
+    /// Numbered as in `input_norm.glsl`.
+    fn kind(norm: Option<Self>) -> u64 {
+        norm.map_or(0, |norm| 1 + u64::from(norm.weights.is_some()))
+    }
+}
+
 /// `weights` times `activations`, then those of the further steps that are present, in the order of the fields.
 #[derive(Clone, Debug)]
 pub struct Product {
@@ -163,7 +170,7 @@ impl Product {
     pub fn can_normalise(&self, target: &Target) -> bool {
         vectors::width(self, target).is_some()
             || tiles::uses_fragments(self, target)
-            || portable::uses_integers(self, target)
+            || portable::packs_columns(self, target)
     }
 
     /// The shared memory that the decoder leaves to a kernel.

@@ -2,8 +2,8 @@
 //! `shaders/product/staged_tiles.glsl` is the other side of this file.
 
 use super::grid::Grid;
-use super::{Launch, Product, columns};
-use crate::kernel::{Shader, Target};
+use super::{Launch, Product, columns, tiles};
+use crate::kernel::{Matrices, Shader, Target};
 use crate::ops::{Declined, Emitter, has_f32x4_rows};
 
 /// A staged line with its padding.
@@ -16,12 +16,70 @@ const INTEGER_OWN_PAIRS: u64 = 4;
 const INTEGER_OWN_COLUMNS: u64 = 8;
 const PLAIN_OWN_PAIRS: u64 = 4;
 const PLAIN_OWN_COLUMNS: u64 = 8;
-/// How many workgroups keep a core busy, with tiles of up to 16 columns and with wider ones.
-const NARROW_PER_CORE: u64 = 4;
-const WIDE_PER_CORE: u64 = 2;
+/// The same with matrix units, in subgroups and in the matrices of results that each sums.
+const ROW_SUBGROUPS: u64 = 4;
+const COLUMN_SUBGROUPS: u64 = 2;
+const PAIR_BLOCKS: u64 = 1;
+const COLUMN_BLOCKS: u64 = 4;
+/// How many invocations keep a core busy, with tiles of up to 16 columns and with wider ones.
+const NARROW_PER_CORE: u64 = 512;
+const WIDE_PER_CORE: u64 = 256;
 
-pub fn uses_integers(product: &Product, target: &Target) -> bool {
-    target.integer_dot && product.weights.dtype.is_quantised() && !product.exact
+/// What the sums are made with.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Arithmetic {
+    Matrices([u64; 3]),
+    Integers,
+    Floats,
+}
+
+impl Arithmetic {
+    fn choose(product: &Product, target: &Target) -> Self {
+        match target.matrices {
+            Matrices::Opaque { m, n, k } if tiles::suits_matrices(product) => Self::Matrices([m, n, k].map(u64::from)),
+            _ if target.integer_dot && product.weights.dtype.is_quantised() && !product.exact => Self::Integers,
+            _ => Self::Floats,
+        }
+    }
+
+    fn shared_bytes(self, tiling: Tiling, target: &Target) -> u64 {
+        let [per_row, per_column, per_thread] = match self {
+            Self::Matrices([m, n, _]) => [LINE_BYTES, LINE_BYTES, 4 * m * n / u64::from(target.subgroup_size)],
+            // A row has a scale and an offset for each run at most.
+            Self::Integers => [LINE_BYTES + 8 * 8, columns::STRETCH_BYTES + 16, 0],
+            Self::Floats => [LINE_BYTES, LINE_BYTES, 0],
+        };
+        let Grid { pairs, columns, .. } = tiling.grid();
+        // A column also has its number and its factor, and the workgroup a flag.
+        2 * pairs * per_row + columns * (per_column + 8) + tiling.threads() * per_thread + 16
+    }
+
+    /// The largest tiling for so many `columns`, and the smallest that the kernel can run.
+    fn tilings(self, columns: u64, target: &Target) -> [Tiling; 2] {
+        let without_matrices = |own| [Tiling { threads: [PAIR_THREADS, COLUMN_THREADS], own }, Tiling::SMALLEST];
+        match self {
+            Self::Integers => without_matrices([INTEGER_OWN_PAIRS, INTEGER_OWN_COLUMNS]),
+            Self::Floats => without_matrices([PLAIN_OWN_PAIRS, PLAIN_OWN_COLUMNS]),
+            Self::Matrices([m, n, _]) => {
+                let across = u64::from(target.subgroup_size) / n;
+                // Narrow subgroups have few registers for their sums.
+                let blocks = COLUMN_BLOCKS.min(u64::from(target.subgroup_size) / 4);
+                let column_subgroups = if columns > blocks * m { COLUMN_SUBGROUPS } else { 1 };
+                [
+                    Tiling {
+                        threads: [ROW_SUBGROUPS * n, column_subgroups * across],
+                        own: [PAIR_BLOCKS, blocks * m / across],
+                    },
+                    Tiling { threads: [2 * n, across], own: [1, m / across] },
+                ]
+            }
+        }
+    }
+}
+
+/// Whether the activations pass through a kernel that can apply a norm.
+pub fn packs_columns(product: &Product, target: &Target) -> bool {
+    Arithmetic::choose(product, target) != Arithmetic::Floats
 }
 
 /// Whether even the smallest tiles would leave cores idle.
@@ -30,77 +88,70 @@ pub fn is_too_small(product: &Product, target: &Target) -> bool {
 }
 
 pub fn launch(product: &mut Product, out: &mut Emitter) -> Result<Launch, Declined> {
-    let format = product.weights.dtype;
-    if uses_integers(product, out.target) {
-        // A row has a scale and an offset for each run at most.
-        let line_bytes = [LINE_BYTES + 8 * 8, columns::STRETCH_BYTES + 16];
-        let tiling = Tiling::choose([INTEGER_OWN_PAIRS, INTEGER_OWN_COLUMNS], line_bytes, product, out.target)?;
-        let activations = columns::as_integers(product, out)?;
-        return Ok(Launch { activations, ..tiling.launch(product, Shader::IntegerTiles { format }, out)? });
-    }
-    let tiling = Tiling::choose([PLAIN_OWN_PAIRS, PLAIN_OWN_COLUMNS], [LINE_BYTES; 2], product, out.target)?;
-    product.isolate_activations(false, out)?;
-    let mut launch = tiling.launch(product, Shader::PlainTiles { format }, out)?;
-    let activations = &product.activations;
-    launch.constants.push((has_f32x4_rows(activations) && activations.shape[0].is_multiple_of(4)).into());
-    Ok(launch)
+    let (format, arithmetic) = (product.weights.dtype, Arithmetic::choose(product, out.target));
+    let tiling = Tiling::choose(arithmetic, product, out.target).ok_or(Declined("no tile fits shared memory"))?;
+    let (shader, activations, own_constants) = match arithmetic {
+        Arithmetic::Matrices(shape) => {
+            (Shader::MatrixTiles { format }, columns::as_halves(product, false, out)?, shape.into())
+        }
+        Arithmetic::Integers => (Shader::IntegerTiles { format }, columns::as_integers(product, out)?, Vec::new()),
+        Arithmetic::Floats => {
+            product.isolate_activations(false, out)?;
+            let aligned = has_f32x4_rows(&product.activations) && product.activations.shape[0].is_multiple_of(4);
+            (Shader::PlainTiles { format }, product.activations, vec![aligned.into()])
+        }
+    };
+    let grid = tiling.grid();
+    let constants = [&[grid.pairs, grid.columns][..], &tiling.own, &own_constants].concat();
+    Ok(Launch { constants, activations, ..grid.launch(product, shader, tiling.threads() as u32, out)? })
 }
 
-/// Each invocation finishes `own_pairs` by `own_columns` results.
+/// The invocations along each side of a tile, and the results that each of them finishes: pairs first, then columns.
+/// All are powers of two.
 #[derive(Clone, Copy, Debug)]
 struct Tiling {
-    pair_threads: u64,
-    column_threads: u64,
-    own_pairs: u64,
-    own_columns: u64,
+    threads: [u64; 2],
+    own: [u64; 2],
 }
 
 impl Tiling {
-    const SMALLEST: Self = Self { pair_threads: 8, column_threads: 8, own_pairs: 1, own_columns: 2 };
+    /// Without matrix units.
+    const SMALLEST: Self = Self { threads: [8, 8], own: [1, 2] };
 
-    /// `line_bytes` is the shared memory for each row and for each column.
-    fn choose(most_own: [u64; 2], line_bytes: [u64; 2], product: &Product, target: &Target) -> Result<Self, Declined> {
+    /// The largest that fits the device and fills it, or else the smallest.
+    fn choose(arithmetic: Arithmetic, product: &Product, target: &Target) -> Option<Self> {
         // Some experts get far more than their share of the columns.
-        let columns = product.columns_per_matrix() * if product.routing.is_some() { 2 } else { 1 };
-        let largest = Self {
-            pair_threads: PAIR_THREADS,
-            column_threads: COLUMN_THREADS,
-            own_pairs: product.pairs().div_ceil(PAIR_THREADS).next_power_of_two().min(most_own[0]),
-            own_columns: columns.div_ceil(COLUMN_THREADS).next_power_of_two().clamp(2, most_own[1]),
-        };
-        let fitting = std::iter::successors(Some(largest), |tiling| tiling.halved()).filter(|tiling| {
-            let Grid { pairs, columns, .. } = tiling.grid();
-            // A column also has its number and its factor, and the workgroup a flag.
-            2 * pairs * line_bytes[0] + columns * (line_bytes[1] + 8) + 16 <= product.shared_bytes(target)
-                && tiling.threads() <= target.max_threads.into()
+        let needed = [product.pairs(), product.columns_per_matrix() * if product.routing.is_some() { 2 } else { 1 }];
+        let [mut largest, smallest] = arithmetic.tilings(needed[1], target);
+        for (side, needed) in needed.into_iter().enumerate() {
+            let enough = needed.div_ceil(largest.threads[side]).next_power_of_two();
+            largest.own[side] = enough.clamp(smallest.own[side], largest.own[side]);
+        }
+        let fitting = std::iter::successors(Some(largest), |tiling| tiling.halved(smallest)).filter(|&tiling| {
+            arithmetic.shared_bytes(tiling, target) <= product.shared_bytes(target)
+                && (tiling.grid().columns..=target.max_threads.into()).contains(&tiling.threads())
         });
-        let filling = fitting.clone().find(|tiling| tiling.grid().fills_device(product, target));
-        filling.or(fitting.last()).ok_or(Declined("the device has too little shared memory"))
+        fitting.clone().find(|tiling| tiling.grid().fills_device(product, target)).or(fitting.last())
     }
 
-    /// Keeps an invocation's results near a square, which reads the least shared memory.
-    fn halved(self) -> Option<Self> {
-        if self.own_pairs > 1 && 2 * self.own_pairs >= self.own_columns {
-            Some(Self { own_pairs: self.own_pairs / 2, ..self })
-        } else if self.own_columns > 2 {
-            Some(Self { own_columns: self.own_columns / 2, ..self })
-        } else {
-            (self.threads() > Self::SMALLEST.threads()).then_some(Self::SMALLEST)
+    /// Keeps the tile near a square, which loads the least, and its invocations for as long as it can.
+    fn halved(mut self, smallest: Self) -> Option<Self> {
+        let Grid { pairs, columns, .. } = self.grid();
+        let sides = if 2 * pairs > columns { [0, 1] } else { [1, 0] };
+        match sides.into_iter().find(|&side| self.own[side] > smallest.own[side]) {
+            Some(side) => self.own[side] /= 2,
+            None => self.threads[sides.into_iter().find(|&side| self.threads[side] > smallest.threads[side])?] /= 2,
         }
+        Some(self)
     }
 
     fn threads(self) -> u64 {
-        self.pair_threads * self.column_threads
+        self.threads[0] * self.threads[1]
     }
 
     fn grid(self) -> Grid {
-        let (pairs, columns) = (self.pair_threads * self.own_pairs, self.column_threads * self.own_columns);
-        Grid { pairs, columns, per_core: if columns <= 16 { NARROW_PER_CORE } else { WIDE_PER_CORE } }
-    }
-
-    fn launch(self, product: &Product, shader: Shader, out: &mut Emitter) -> Result<Launch, Declined> {
-        let grid = self.grid();
-        let launch = grid.launch(product, shader, self.threads() as u32, out)?;
-        Ok(Launch { constants: vec![grid.pairs, grid.columns, self.own_pairs, self.own_columns], ..launch })
+        let [pairs, columns] = [0, 1].map(|side| self.threads[side] * self.own[side]);
+        let per_core = if columns <= 16 { NARROW_PER_CORE } else { WIDE_PER_CORE };
+        Grid { pairs, columns, per_core: per_core.div_ceil(self.threads()) }
     }
 }

@@ -1,6 +1,6 @@
 //! Products with few columns, whose time is that of reading the weights.
 
-use super::{Launch, Product, portable, tiles};
+use super::{InputNorm, Launch, Product, portable, tiles};
 use crate::graph::Tensor;
 use crate::kernel::{Shader, Target};
 use crate::ops::format::units;
@@ -57,7 +57,7 @@ fn sets(product: &Product, width: u64) -> u64 {
 
 /// `launch`, with the constants of `vectors.glsl` and then the kernel's `own`.
 fn with_constants(launch: Launch, product: &Product, [width, team]: [u64; 2], own: &[u64], out: &Emitter) -> Launch {
-    let norm = product.norm.map_or(0, |norm| 1 + u64::from(norm.weights.is_some()));
+    let norm = InputNorm::kind(product.norm);
     let awaits = |tensor: Option<Tensor>| tensor.is_some_and(|tensor| out.is_published(tensor.region())).into();
     let constants = [&[norm, awaits(Some(product.activations)), awaits(product.routing), width, team], own].concat();
     Launch { constants, hands_over: true, parts: launch.groups / launch.sets, ..launch }
