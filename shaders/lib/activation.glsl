@@ -2,6 +2,7 @@
 const uint RELU = 0, GELU = 1, SILU = 2, TANH = 3, SIGMOID = 4, GELU_ERF = 5, GELU_QUICK = 6, ELU = 7, SOFTPLUS = 8;
 const uint HARD_SIGMOID = 9, HARD_SWISH = 10, ABS = 11, SIGN = 12, NEGATE = 13, STEP = 14, SQUARE = 15, SQRT = 16;
 const uint EXP = 17, EXPM1 = 18, LOG = 19, SIN = 20, COS = 21, FLOOR = 22, CEIL = 23, ROUND = 24, TRUNCATE = 25;
+const uint NO_FUNCTION = 0xffffffffu;
 
 float sigmoid(float x) { return 1 / (1 + exp(-x)); }
 

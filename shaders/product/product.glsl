@@ -10,7 +10,6 @@
 
 // One matrix times one matrix of columns; batches of both; or a matrix for each column, chosen by routing.
 const uint FLAT = 0, BATCHED = 1, BY_EXPERT = 2;
-const uint NO_FUNCTION = 0xffffffffu;
 // How an operand is read or written. Numbered as `ops::product::Use`.
 const uint ABSENT = 0, PLAIN = 1, HANDED_OVER = 2;
 

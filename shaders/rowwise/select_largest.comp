@@ -59,9 +59,12 @@ void select_several(Team team) {
 
 void main() {
     Team team = find_team();
+    vec4 values[STEPS];
     [[unroll]] for (uint step = 0; step < STEPS; step++) {
-        vec4 values = load_step(team, step, TYPE_F32, row_address(args.src, team.row), 0);
-        [[unroll]] for (uint i = 0; i < 4; i++) ranks[step][i] = min(rank_of(values[i], true), ABSENT - 1);
+        values[step] = load_step(team, step, TYPE_F32, row_address(args.src, team.row), 0);
+    }
+    [[unroll]] for (uint step = 0; step < STEPS; step++) {
+        [[unroll]] for (uint i = 0; i < 4; i++) ranks[step][i] = min(rank_of(values[step][i], true), ABSENT - 1);
         ranks[step] = mix(uvec4(ABSENT), ranks[step], step_exists(team, step));
     }
     if (args.count == 1) select_one(team);

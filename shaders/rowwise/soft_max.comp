@@ -19,9 +19,11 @@ vec4 values[STEPS];
 // Returns the invocation's largest.
 float load_logits(Team team) {
     Address logits = row_address(args.logits, team.row);
+    // Nothing is used before all are asked for, so that the loads overlap.
     [[unroll]] for (uint step = 0; step < STEPS; step++) {
-        values[step] = has_step(team, step) ? args.scale * load_step(team, step, TYPE_F32, logits, 0) : vec4(0);
+        values[step] = has_step(team, step) ? load_step(team, step, TYPE_F32, logits, 0) : vec4(0);
     }
+    [[unroll]] for (uint step = 0; step < STEPS; step++) values[step] *= args.scale;
     if (args.mask.at != 0) {
         Address mask = row_address(args.mask, uvec3(team.row.x, team.row.yz % args.mask.shape.zw));
         float slope = alibi_slope(args.alibi, team.row.y);

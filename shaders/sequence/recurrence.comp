@@ -56,13 +56,17 @@ const uint ROW_LOADS = (CHUNK * GROUP_ROWS + THREADS - 1) / THREADS;
 shared vec4 vectors[VECTORS * CHUNK * WIDTH / 4];
 // Each row's value, gate and strength.
 shared vec4 row_inputs[CHUNK * GROUP_ROWS];
+// Each invocation's terms of the outputs. They are added after the chunk, where no token waits for it.
+shared float output_terms[CHUNK * GROUP_ROWS * LANES];
 
 uint head, sequence, first_row;
 vec4 state[ROWS * QUADS], constants[ROWS * QUADS];
 float next_vectors[VECTORS * VECTOR_LOADS];
 vec3 next_rows[ROW_LOADS];
 
-uint own_row(uint r) { return first_row + THREAD / LANES * ROWS + r; }
+uint row_in_group(uint r) { return r * (THREADS / LANES) + THREAD / LANES; }
+
+uint own_row(uint r) { return first_row + row_in_group(r); }
 
 uint own_column(uint quad) { return 4 * (quad * LANES + THREAD % LANES); }
 
@@ -147,18 +151,18 @@ void store_state(uint snapshot) {
     }
 }
 
-float row_sum(vec4 terms) { return cluster_sum(terms.x + terms.y + (terms.z + terms.w), LANES); }
+float sum_of(vec4 terms) { return terms.x + terms.y + (terms.z + terms.w); }
 
 // What row `r` answers to one of the token's vectors.
 float read_row(uint r, uint vector, uint token) {
     vec4 terms = vec4(0);
     [[unroll]] for (uint quad = 0; quad < QUADS; quad++) terms += state[r * QUADS + quad] * staged(vector, token, quad);
-    return row_sum(terms);
+    return cluster_sum(sum_of(terms), LANES);
 }
 
-// Takes row `r` past a token of the chunk, and returns its output.
+// Takes row `r` past a token of the chunk, and returns the invocation's term of its output.
 float step_row(uint r, uint token) {
-    vec3 inputs = row_inputs[token * GROUP_ROWS + THREAD / LANES * ROWS + r].xyz;
+    vec3 inputs = row_inputs[token * GROUP_ROWS + row_in_group(r)].xyz;
     float written = RULE == MAMBA ? inputs.x * inputs.y : inputs.x;
     float removed = RULE == RWKV7 ? read_row(r, THIRD, token) : 0;
     float mamba_decay = RULE == MAMBA ? exp(inputs.y * constants[r * QUADS].x) : 0;
@@ -178,7 +182,18 @@ float step_row(uint r, uint token) {
         state[i] += written * key;
         terms += (RULE == RWKV6 ? old + written * key * constants[i] : state[i]) * staged(QUERY, token, quad);
     }
-    return row_sum(terms) * args.scale;
+    return sum_of(terms);
+}
+
+void store_outputs(uint first_token) {
+    [[unroll]] for (uint i = 0; i < ROW_LOADS; i++) {
+        uint slot = i * THREADS + THREAD, token = first_token + slot / GROUP_ROWS, row = first_row + slot % GROUP_ROWS;
+        if (slot >= CHUNK * GROUP_ROWS || token >= args.tokens || row >= args.rows) continue;
+        float sum = 0;
+        [[unroll]] for (uint lane = 0; lane < LANES; lane++) sum += output_terms[slot * LANES + lane];
+        uint element = ((sequence * args.tokens + token) * args.heads + head) * args.rows + row;
+        F32(args.outputs + 4 * element).v = sum * args.scale;
+    }
 }
 
 void main() {
@@ -188,21 +203,18 @@ void main() {
     sequence = job.z;
     fetch_chunk(0);
     load_state();
-    uint token_bytes = 4 * args.heads * args.rows;
-    Address outputs = advance(args.outputs, sequence * args.tokens, token_bytes) + 4 * head * args.rows;
     for (uint first = 0; first < args.tokens; first += CHUNK) {
-        barrier();
         stage_chunk();
         barrier();
         if (first + CHUNK < args.tokens) fetch_chunk(first + CHUNK);
-        for (uint token = 0; token < min(CHUNK, args.tokens - first); token++, outputs += token_bytes) {
+        for (uint token = 0; token < min(CHUNK, args.tokens - first); token++) {
             float results[ROWS];
             [[unroll]] for (uint r = 0; r < ROWS; r++) results[r] = step_row(r, token);
-            [[unroll]] for (uint r = 0; r < ROWS; r++) {
-                if (THREAD % LANES == 0 && own_row(r) < args.rows) F32(outputs + 4 * own_row(r)).v = results[r];
-            }
+            [[unroll]] for (uint r = 0; r < ROWS; r++) output_terms[(token * ROWS + r) * THREADS + THREAD] = results[r];
             uint tokens_left = args.tokens - 1 - first - token;
             if (tokens_left < args.snapshots) store_state(tokens_left);
         }
+        barrier();
+        store_outputs(first);
     }
 }

@@ -18,6 +18,7 @@ pub fn describe(device: &Device, counters: Region) -> Target {
         cores: capabilities.cores,
         integer_dot: capabilities.integer_dot && device.settings.integer_dot,
         matrices: Matrices::None,
+        clock_nanoseconds: capabilities.shader_clock(),
         fusion: device.settings.fusion,
         handover: device.adapter.starts_dispatches_in_order() && device.settings.handover,
         counters,

@@ -131,6 +131,10 @@ pub enum Op {
         max_bias: Real,
         softcap: Real,
     },
+    /// Delays the result, which is the source itself.
+    Sleep {
+        microseconds: u32,
+    },
     Sequence(SequenceOp),
     Image(ImageOp),
     Training(TrainingOp),

@@ -41,6 +41,7 @@ pub fn decode(name: &str, p: &mut Params) -> Result<(Op, usize), Declined> {
         "SOFT_MAX" => (Op::SoftMax { scale: p.real(0), max_bias: p.real(1) }, 3),
         "L2_NORM" => (Op::L2Norm { epsilon: p.real(0) }, 1),
         "GROUP_NORM" => (Op::GroupNorm { groups: p.count(0), epsilon: p.real(1) }, 1),
+        "SLEEP" => (Op::Sleep { microseconds: p.count(0) }, 1),
         "SUM" => (Op::Sum, 1),
         "MEAN" => (Op::Mean, 1),
         "CUMSUM" => (Op::CumulativeSum, 1),

@@ -30,6 +30,8 @@ pub struct Target {
     pub cores: u32,
     pub integer_dot: bool,
     pub matrices: Matrices,
+    /// The length of a tick, if shaders can read a clock.
+    pub clock_nanoseconds: Option<f32>,
     /// Whether neighbouring ops may share a kernel.
     pub fusion: bool,
     /// Whether every workgroup of a dispatch starts before any of a later one, so that the later may wait for it.

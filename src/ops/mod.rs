@@ -15,10 +15,13 @@ pub mod rope;
 pub mod rows;
 mod rowwise;
 mod sequence;
+mod sleep;
 mod training;
 
 pub use emitter::{Emitter, Temporaries};
+pub use map::arithmetic::Gate;
 pub use map::copy::{contiguous, copy, staged, with_dense_rows};
+pub use sequence::SlidingWindow;
 
 use indexed::{masks, moves, series};
 use map::{arithmetic, assemble};
@@ -124,6 +127,7 @@ pub fn emit(node: &Node, out: &mut Emitter) -> Result<(), Declined> {
         Op::MatMul { .. } | Op::MatMulId { .. } => product::Product::of(node)?.emit(out),
         Op::Attention { scale, max_bias, softcap } => attention::emit(node, [scale, max_bias, softcap], out),
 
+        Op::Sleep { microseconds } => sleep::emit(node, microseconds, out),
         Op::Sequence(op) => sequence::emit(node, op, out),
         Op::Image(op) => image::emit(node, op, out),
         Op::Training(op) => training::emit(node, op, out),

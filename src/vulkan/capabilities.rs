@@ -11,13 +11,14 @@ use super::instance::Instance;
 const PREFERRED_SUBGROUP_SIZE: u32 = 32;
 
 /// Turned on wherever they are offered.
-const OPTIONAL_EXTENSIONS: [&CStr; 7] = [
+const OPTIONAL_EXTENSIONS: [&CStr; 8] = [
     ext::memory_budget::NAME,
     ext::memory_priority::NAME,
     ext::subgroup_size_control::NAME,
     khr::cooperative_matrix::NAME,
     khr::pipeline_executable_properties::NAME,
     khr::portability_subset::NAME,
+    khr::shader_clock::NAME,
     khr::shader_integer_dot_product::NAME,
 ];
 
@@ -70,6 +71,7 @@ pub struct Features {
     memory_model_device_scope: bool,
     integer_dot: bool,
     matrices: bool,
+    clock: bool,
     subgroup_size_control: bool,
     pub full_subgroups: bool,
     pub memory_priority: bool,
@@ -84,6 +86,7 @@ pub struct FeatureChain<'a> {
     v12: vk::PhysicalDeviceVulkan12Features<'a>,
     dot: vk::PhysicalDeviceShaderIntegerDotProductFeatures<'a>,
     matrix: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'a>,
+    clock: vk::PhysicalDeviceShaderClockFeaturesKHR<'a>,
     subgroup: vk::PhysicalDeviceSubgroupSizeControlFeatures<'a>,
     priority: vk::PhysicalDeviceMemoryPriorityFeaturesEXT<'a>,
     statistics: vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR<'a>,
@@ -116,6 +119,7 @@ impl FeatureChain<'_> {
         chain!(head.push_next(&mut self.v11).push_next(&mut self.v12), extensions,
             khr::shader_integer_dot_product::NAME => self.dot,
             khr::cooperative_matrix::NAME => self.matrix,
+            khr::shader_clock::NAME => self.clock,
             ext::subgroup_size_control::NAME => self.subgroup,
             ext::memory_priority::NAME => self.priority,
             khr::pipeline_executable_properties::NAME => self.statistics,
@@ -133,7 +137,7 @@ impl FeatureChain<'_> {
         ]
     }
 
-    fn optional<'a>(&'a mut self, ours: &'a mut Features) -> [(&'a mut bool, &'a mut vk::Bool32); 11] {
+    fn optional<'a>(&'a mut self, ours: &'a mut Features) -> [(&'a mut bool, &'a mut vk::Bool32); 12] {
         [
             (&mut ours.int16, &mut self.core.shader_int16),
             (&mut ours.int8, &mut self.v12.shader_int8),
@@ -142,6 +146,7 @@ impl FeatureChain<'_> {
             (&mut ours.memory_model_device_scope, &mut self.v12.vulkan_memory_model_device_scope),
             (&mut ours.integer_dot, &mut self.dot.shader_integer_dot_product),
             (&mut ours.matrices, &mut self.matrix.cooperative_matrix),
+            (&mut ours.clock, &mut self.clock.shader_device_clock),
             (&mut ours.subgroup_size_control, &mut self.subgroup.subgroup_size_control),
             (&mut ours.full_subgroups, &mut self.subgroup.compute_full_subgroups),
             (&mut ours.memory_priority, &mut self.priority.memory_priority),
@@ -204,6 +209,11 @@ impl Extensions {
 }
 
 impl Capabilities {
+    /// The nanoseconds in a tick of the clock that shaders read. Vulkan does not say; the timestamps' is the best guess.
+    pub fn shader_clock(&self) -> Option<f32> {
+        (self.features.clock && self.nanoseconds_per_tick > 0.0).then_some(self.nanoseconds_per_tick)
+    }
+
     /// Of a Vulkan 1.2 device. The error says what it lacks.
     pub(super) fn query(
         instance: &Instance,

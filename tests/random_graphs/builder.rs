@@ -3,7 +3,7 @@
 use std::fmt;
 
 use fastrand::Rng;
-use ggml_vk::graph::{Binary, DType, Glu, Node, Norm, Op, Real, Rope, RopeMode, Tensor, Unary, Yarn};
+use ggml_vk::graph::{Binary, DType, Glu, Node, Norm, Op, Real, Rope, RopeMode, SequenceOp, Tensor, Unary, Yarn};
 
 use crate::support::{node, random_bytes};
 
@@ -88,7 +88,7 @@ impl Sketch {
 
     fn piece(&mut self, x: Tensor) -> Tensor {
         let has_heads = x.shape[0].is_multiple_of(HEAD_SIZE) && x.is_contiguous();
-        match self.random.u8(..14) {
+        match self.random.u8(..16) {
             0 => self.input(),
             1 => self.part_of(x),
             2 => self.overwrite(x),
@@ -103,6 +103,8 @@ impl Sketch {
                 let product = self.maybe(product, Self::element_wise);
                 self.maybe(product, Self::element_wise)
             }
+            12 => self.gated(x),
+            13 => self.slide_window(x.shape[0]),
             _ => self.element_wise(x),
         }
     }
@@ -171,6 +173,23 @@ impl Sketch {
                 None => [x, self.value(Role::Weights, DType::F32, [x.shape[0], 1, 1, 1])],
             };
         self.apply(Op::Binary(op), x.shape, &sources)
+    }
+
+    /// A function of `x`, times another activation.
+    fn gated(&mut self, x: Tensor) -> Tensor {
+        let other = self.pick(|other| other.shape == x.shape).unwrap_or(x);
+        let mut sources = [self.apply(Op::Unary(Unary::Sigmoid), x.shape, &[x]), other];
+        self.random.shuffle(&mut sources);
+        self.apply(Op::Binary(Binary::Mul), x.shape, &sources)
+    }
+
+    fn slide_window(&mut self, channels: u64) -> Tensor {
+        let history = self.value(Role::Input, DType::F32, [self.tokens + 3, channels, 1, 1]);
+        let weights = self.value(Role::Weights, DType::F32, [4, channels, 1, 1]);
+        let sums =
+            self.apply(Op::Sequence(SequenceOp::SlideWindow), [channels, self.tokens, 1, 1], &[history, weights]);
+        let biased = self.maybe(sums, Self::element_wise);
+        self.maybe(biased, Self::element_wise)
     }
 
     fn norm(&mut self, x: Tensor) -> Tensor {

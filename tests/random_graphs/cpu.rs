@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::path::PathBuf;
 use std::ptr;
 
-use ggml_vk::graph::{Binary, Glu, Node, Norm, Op, RopeMode, Tensor, Unary};
+use ggml_vk::graph::{Binary, Glu, Node, Norm, Op, RopeMode, SequenceOp, Tensor, Unary};
 use ggml_vk::host::RawTensor;
 use libloading::Library;
 
@@ -74,6 +74,8 @@ impl Cpu {
             Op::Binary(Binary::Div) => call!(self, ggml_div(context, a, b)),
             Op::Unary(Unary::Silu) => call!(self, ggml_silu(context, a)),
             Op::Unary(Unary::Gelu) => call!(self, ggml_gelu(context, a)),
+            Op::Unary(Unary::Sigmoid) => call!(self, ggml_sigmoid(context, a)),
+            Op::Sequence(SequenceOp::SlideWindow) => call!(self, ggml_ssm_conv(context, a, b)),
             Op::Glu { kind: Glu::Activated(Unary::Silu), .. } => call!(self, ggml_swiglu_split(context, a, b)),
             Op::Scale { factor, bias } => call!(self, ggml_scale_bias(context, a, factor.get(), bias.get())),
             Op::Norm { kind: Norm::Rms, epsilon } => call!(self, ggml_rms_norm(context, a, epsilon.get())),

@@ -71,6 +71,22 @@ pub fn glu(node: &Node, kind: Glu, swapped: bool, out: &mut Emitter) -> Result<(
     map.emit(vec![View::of(&node.dst)?, View::of(&gate)?, View::of(&up)?], out)
 }
 
+/// `function(argument) * factor`, fused from two nodes. Both repeat to the shape of `dst`.
+#[derive(Clone, Debug)]
+pub struct Gate {
+    pub function: Unary,
+    pub argument: Tensor,
+    pub factor: Tensor,
+    pub dst: Tensor,
+}
+
+impl Gate {
+    pub fn emit(&self, out: &mut Emitter) -> Result<(), Declined> {
+        let [argument, factor] = [&self.argument, &self.factor].map(|tensor| View::repeating(tensor, self.dst.shape));
+        Map::activating(Formula::Gate, self.function).emit(vec![View::of(&self.dst)?, argument?, factor?], out)
+    }
+}
+
 fn of_one_source(map: Map, node: &Node, out: &mut Emitter) -> Result<(), Declined> {
     let [source] = sources(node)?;
     ensure_shapes(source.shape == node.dst.shape)?;

@@ -3,18 +3,19 @@
 mod hyper_connections;
 mod recurrence;
 mod sparse;
+mod window;
 
-use super::{Declined, Emitter, ensure, ensure_f32, ensure_shapes, sources};
+pub use window::SlidingWindow;
+
+use super::{Declined, Emitter, ensure_f32, ensure_shapes, sources};
 use crate::graph::{Node, SequenceOp};
 use crate::kernel::{Arguments, Cost, Kernel, Shader};
 
-const WINDOW_TILE: u64 = 32;
-const WINDOW_THREADS: u32 = 128;
 const SOLVE_THREADS: u32 = 64;
 
 pub fn emit(node: &Node, op: SequenceOp, out: &mut Emitter) -> Result<(), Declined> {
     match op {
-        SequenceOp::SlideWindow => slide_window(node, out),
+        SequenceOp::SlideWindow => SlidingWindow::of(node)?.emit(out),
         SequenceOp::Mamba { snapshots } => recurrence::mamba(node, snapshots, out),
         SequenceOp::DeltaNet { snapshots } => recurrence::delta_net(node, snapshots, out),
         SequenceOp::Rwkv6 => recurrence::rwkv6(node, out),
@@ -27,18 +28,6 @@ pub fn emit(node: &Node, op: SequenceOp, out: &mut Emitter) -> Result<(), Declin
         SequenceOp::ScatterStreams => hyper_connections::scatter(node, out),
         SequenceOp::BalanceStreams { epsilon, rounds } => hyper_connections::balance(node, epsilon, rounds, out),
     }
-}
-
-fn slide_window(node: &Node, out: &mut Emitter) -> Result<(), Declined> {
-    let ([src, weights], dst) = (sources(node)?, &node.dst);
-    let ([channels, tokens, sequences, _], taps) = (dst.shape, weights.shape[0]);
-    ensure_f32([src, weights, dst])?;
-    ensure((1..=64).contains(&taps), "its window is empty or wider than 64")?;
-    ensure_shapes(src.shape == [tokens + taps - 1, channels, sequences, 1] && dst.shape[3] == 1)?;
-    ensure_shapes(weights.shape == [taps, channels, 1, 1])?;
-    let groups = channels.div_ceil(WINDOW_TILE) * tokens.div_ceil(WINDOW_TILE) * sequences;
-    let kernel = Kernel::new(Shader::SlideWindow, WINDOW_THREADS).with(taps as u32);
-    out.dispatch(kernel, groups, Arguments::new().input(src).input(weights).output(dst))
 }
 
 fn solve_triangle(node: &Node, out: &mut Emitter) -> Result<(), Declined> {

@@ -2,10 +2,10 @@
 
 use crate::graph::{Binary, DType, Glu, Node, Op, Tensor};
 use crate::ops::experts::Blend;
-use crate::ops::has_f32x4_rows;
 use crate::ops::product::Product;
 use crate::ops::rope::Rotation;
 use crate::ops::rows::RowTransform;
+use crate::ops::{Gate, SlidingWindow, has_f32x4_rows};
 
 /// Whether `view` is the F32 tensor `whole`, perhaps reshaped.
 pub fn is_all_of(view: &Tensor, whole: &Tensor) -> bool {
@@ -157,4 +157,27 @@ pub fn extend_blend(blend: &Blend, node: &Node, source: usize) -> Option<Blend> 
     let addend = other_operand(node, source, blend.dst.shape)?;
     let usable = addend.shape == blend.dst.shape && has_f32x4_rows(&addend) && has_f32x4_rows(&node.dst);
     usable.then(|| Blend { addend: Some(addend), dst: node.dst, ..blend.clone() })
+}
+
+pub fn extend_window(window: &SlidingWindow, node: &Node, source: usize) -> Option<SlidingWindow> {
+    let usable = *node.source(source)? == window.dst && node.dst.shape == window.dst.shape;
+    (usable && node.dst.dtype == DType::F32 && is_float_output(&node.dst) && window.function.is_none()).then_some(())?;
+    let mut next = SlidingWindow { dst: node.dst, ..window.clone() };
+    match node.op {
+        Op::Binary(Binary::Add) if window.bias.is_none() => {
+            let by_channel = |bias: &Tensor| bias.shape == [node.dst.shape[0], 1, 1, 1];
+            next.bias = Some(other_operand(node, source, node.dst.shape).filter(by_channel)?);
+        }
+        Op::Unary(function) => next.function = Some(function),
+        _ => return None,
+    }
+    Some(next)
+}
+
+/// A multiplication that takes in the element-wise function before it.
+pub fn gate(activation: &Node, node: &Node, source: usize) -> Option<Gate> {
+    let (Op::Unary(function), Op::Binary(Binary::Mul)) = (activation.op, node.op) else { return None };
+    let (argument, value) = (*activation.source(0)?, node.source(source)?);
+    let whole = *value == activation.dst && argument.shape == value.shape && node.source(0)?.shape == node.dst.shape;
+    whole.then_some(Gate { function, argument, factor: *node.source(1 - source)?, dst: node.dst })
 }

@@ -7,12 +7,12 @@ mod chains;
 mod experts;
 
 use super::flow::{Flow, written_by};
-use crate::graph::{Binary, Graph, Node, Norm, Op, Real, Tensor};
+use crate::graph::{Binary, Graph, Node, Norm, Op, Real, SequenceOp, Tensor};
 use crate::kernel::Target;
 use crate::ops::experts::{Blend, Choice};
 use crate::ops::product::{InputNorm, Product};
 use crate::ops::rows::RowTransform;
-use crate::ops::{self, Declined, Emitter, has_f32x4_rows};
+use crate::ops::{self, Declined, Emitter, Gate, SlidingWindow, has_f32x4_rows};
 
 /// Nodes further apart are not merged, which keeps planning linear.
 const REACH: usize = 64;
@@ -30,6 +30,8 @@ pub enum Step {
     Rows(Box<RowTransform>),
     Choice(Box<Choice>),
     Blend(Box<Blend>),
+    Window(Box<SlidingWindow>),
+    Gate(Box<Gate>),
 }
 
 impl Step {
@@ -38,6 +40,7 @@ impl Step {
             _ if ops::is_idle(node) != Ok(false) => return Self::Alone,
             Op::MatMul { .. } | Op::MatMulId { .. } => Product::of(node).map(|product| Self::Product(product.into())),
             Op::Norm { .. } | Op::Rope(_) => RowTransform::of(node).map(|rows| Self::Rows(rows.into())),
+            Op::Sequence(SequenceOp::SlideWindow) => SlidingWindow::of(node).map(|window| Self::Window(window.into())),
             _ => return Self::Alone,
         };
         step.unwrap_or(Self::Alone)
@@ -52,6 +55,8 @@ impl Step {
             Self::Rows(rows) => rows.emit(out),
             Self::Choice(choice) => choice.emit(out),
             Self::Blend(blend) => blend.emit(out),
+            Self::Window(window) => window.emit(out),
+            Self::Gate(gate) => gate.emit(out),
         }
     }
 
@@ -61,6 +66,8 @@ impl Step {
             Self::Product(product) => product.operands().chain([&product.activations]).collect(),
             Self::Rows(rows) => rows.inputs().collect(),
             Self::Blend(blend) => blend.inputs().collect(),
+            Self::Window(window) => window.inputs().collect(),
+            Self::Gate(gate) => vec![&gate.argument, &gate.factor],
         }
     }
 
@@ -82,6 +89,11 @@ impl Step {
                 races(&rows.dst, &mut rows.inputs(), if rows.dst_numbers.is_none() { &own } else { &[] })
             }
             Self::Blend(blend) => races(&blend.dst, &mut blend.inputs(), &[blend.addend.as_ref()]),
+            Self::Window(window) => races(&window.dst, &mut window.inputs(), &[]),
+            Self::Gate(gate) => {
+                let own = [&gate.argument, &gate.factor];
+                races(&gate.dst, &mut own.into_iter(), &own.map(Some))
+            }
             Self::Alone | Self::Merged | Self::Rewritten(_) | Self::Choice(_) => false,
         }
     }
@@ -149,6 +161,11 @@ impl Fuser<'_> {
                 Step::Product(product) => Step::Product(chains::extend_product(product, node, source)?.into()),
                 Step::Rows(rows) => Step::Rows(chains::extend_rows(rows, node, source)?.into()),
                 Step::Blend(blend) => Step::Blend(chains::extend_blend(blend, node, source)?.into()),
+                Step::Window(window) => Step::Window(chains::extend_window(window, node, source)?.into()),
+                Step::Alone => {
+                    let gate = chains::gate(&self.nodes[producer], node, source)?;
+                    self.unchanged(&[&gate.argument], producer, index, &[]).then(|| Step::Gate(gate.into()))?
+                }
                 _ => return None,
             };
             self.replace(&[producer], index, step)
