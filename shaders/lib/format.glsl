@@ -106,6 +106,13 @@ uint side_halves(Row row, uint unit) {
 
 uvec4 nibbles(uvec4 bytes, uint upper) { return bytes >> 4 * upper & 0x0f0f0f0fu; }
 
+uvec4 select_bits(uvec4 mask, uvec4 set, uvec4 clear) { return set & mask | clear & ~mask; }
+
+// Bytes made of a nibble of `low` and the same nibble of `high`: the upper one of each byte, or the lower.
+uvec4 join_nibbles(uvec4 low, uvec4 high, uvec4 upper) {
+    return select_bits(uvec4(0x0f0f0f0fu), low >> 4 * upper, high << 4 - 4 * upper);
+}
+
 uvec4 bit_pairs(uvec4 bytes, uint n) { return bytes >> 2 * n & 0x03030303u; }
 
 // Moves the 16 bits of `bits` from bit `first` to bit `place` of 16 bytes. The product copies bit n to byte n.
