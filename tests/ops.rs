@@ -38,6 +38,8 @@ fn assert_same_on_all_cards(tolerance: f64, run: impl Fn(&mut Rig) -> Vec<f32>) 
 fn long_rows_give_the_same_however_they_are_shared_out() {
     let shape = [20_003, 1, 3, 1];
     assert_same_on_all_cards(1e-10, |rig| result(rig, SOFT_MAX, &[shape], DType::F32, shape));
+    let (logits, mask) = ([3001, 5, 6, 2], [3001, 5, 1, 2]);
+    assert_same_on_all_cards(1e-10, |rig| result(rig, SOFT_MAX, &[logits, mask, [6, 1, 1, 1]], DType::F32, logits));
     assert_same_on_all_cards(1e-10, |rig| result(rig, GROUP_NORM, &[shape], DType::F32, shape));
     assert_same_on_all_cards(1e-10, |rig| result(rig, Op::CumulativeSum, &[shape], DType::F32, shape));
     assert_same_on_all_cards(0.0, |rig| {
@@ -84,7 +86,9 @@ fn a_new_size_compiles_nothing() {
         result(&mut rig, Op::Copy, &[shape], DType::F16, shape);
         rig.engine.statistics().pipelines
     };
-    let first = pipelines_after(256, 1);
+    // Few rows, as in decoding, have a soft-max of their own.
+    pipelines_after(256, 1);
+    let first = pipelines_after(256, 512);
     assert_eq!([pipelines_after(77, 5), pipelines_after(20_480, 3)], [first; 2]);
 }
 

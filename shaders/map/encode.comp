@@ -6,10 +6,12 @@
 #define OPERANDS 2
 #define OWN_ARGUMENTS
 #include "map/walk.glsl"
+#include "lib/handover.glsl"
 
 layout(constant_id = 4) const uint DST_TYPE = TYPE_Q8_0;
 layout(constant_id = 5) const uint SRC_TYPE = TYPE_F32;
 layout(constant_id = 6) const uint VALUES = 32;
+layout(constant_id = 7) const bool SRC_HANDED_OVER = false;
 
 float values[VALUES];
 uint codes[VALUES];
@@ -121,13 +123,23 @@ void encode_iq4_nl() {
     put_nibbles();
 }
 
+void load_block(Address block) {
+    uint largest_word;
+    do {
+        largest_word = 0;
+        [[unroll]] for (uint first = 0; first < VALUES; first += 4) {
+            Address at = block + first * element_bytes(SRC_TYPE);
+            vec4 quad = SRC_HANDED_OVER ? glimpse(true, at) : load_quad(SRC_TYPE, at);
+            largest_word = max(largest_word, largest_of(floatBitsToUint(quad)));
+            [[unroll]] for (uint i = 0; i < 4; i++) values[first + i] = quad[i];
+        }
+    } while (SRC_HANDED_OVER && must_wait(largest_word));
+}
+
 void main() {
     Item item = locate(GLOBAL_THREAD);
     if (!item.wanted) return;
-    [[unroll]] for (uint first = 0; first < VALUES; first += 4) {
-        vec4 quad = load_quad(SRC_TYPE, item.at[1] + first * element_bytes(SRC_TYPE));
-        [[unroll]] for (uint i = 0; i < 4; i++) values[first + i] = quad[i];
-    }
+    load_block(item.at[1]);
     cursor = item.at[0];
     switch (DST_TYPE) {
     case TYPE_Q1_0: encode_q1_0(); break;

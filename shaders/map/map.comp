@@ -6,6 +6,7 @@
 #define OPERANDS 3
 #define OWN_ARGUMENTS vec4 parameters; uint by_quads;
 #include "map/walk.glsl"
+#include "lib/handover.glsl"
 
 // As `ops::map::Formula`.
 const uint COPY = 0, ADD = 1, SUBTRACT = 2, MULTIPLY = 3, DIVIDE = 4, ACTIVATE = 5, GATE = 6, GATE_OAI = 7;
@@ -17,7 +18,10 @@ layout(constant_id = 5) const uint FUNCTION = RELU;
 layout(constant_id = 6) const uint DST_TYPE = TYPE_F32;
 layout(constant_id = 7) const uint A_TYPE = TYPE_F32;
 layout(constant_id = 8) const uint B_TYPE = TYPE_F32;
-layout(constant_id = 9) const uint INPUTS = 2;
+layout(constant_id = 9) const bool DST_HANDED_OVER = false;
+layout(constant_id = 10) const bool A_HANDED_OVER = false;
+layout(constant_id = 11) const bool B_HANDED_OVER = false;
+layout(constant_id = 12) const uint INPUTS = 2;
 
 float evaluate(float a, float b) {
     vec4 p = args.parameters;
@@ -44,17 +48,23 @@ float evaluate(float a, float b) {
 // ADD_ID adds nothing where the number picks no row.
 float picked_b(Item item, float b) { return PICKED == 2 && !item.has_row ? 0 : b; }
 
-vec4 input_quad(uint operand, uint type, Address at) {
+float input_element(bool handed, uint type, Address at) {
+    return handed ? await_float(true, at) : load_element(type, at);
+}
+
+vec4 input_quad(uint operand, bool handed, uint type, Address at) {
     if (operand > INPUTS) return vec4(0);
-    return args.axes[0].stride[operand] == 0 ? vec4(load_element(type, at)) : load_quad(type, at);
+    if (args.axes[0].stride[operand] == 0) return vec4(input_element(handed, type, at));
+    return handed ? await_again(true, at, glimpse(true, at)) : load_quad(type, at);
 }
 
 void map_quad() {
     Item item = locate(GLOBAL_THREAD);
     if (!item.wanted) return;
-    vec4 a = input_quad(1, A_TYPE, item.at[1]), b = input_quad(2, B_TYPE, item.at[2]);
+    vec4 a = input_quad(1, A_HANDED_OVER, A_TYPE, item.at[1]), b = input_quad(2, B_HANDED_OVER, B_TYPE, item.at[2]);
     [[unroll]] for (uint i = 0; i < 4; i++) a[i] = evaluate(a[i], picked_b(item, b[i]));
-    store_quad(DST_TYPE, item.at[0], a);
+    if (DST_HANDED_OVER) publish(true, item.at[0], a);
+    else store_quad(DST_TYPE, item.at[0], a);
 }
 
 void map_elements() {
@@ -62,11 +72,14 @@ void map_elements() {
     vec4 a = vec4(0), b = vec4(0);
     [[unroll]] for (uint i = 0; i < 4; i++) {
         items[i] = locate((4 * GROUP + i) * THREADS + THREAD);
-        if (INPUTS > 0) a[i] = load_element(A_TYPE, items[i].at[1]);
-        if (INPUTS > 1) b[i] = load_element(B_TYPE, items[i].at[2]);
+        if (INPUTS > 0) a[i] = input_element(A_HANDED_OVER, A_TYPE, items[i].at[1]);
+        if (INPUTS > 1) b[i] = input_element(B_HANDED_OVER, B_TYPE, items[i].at[2]);
     }
     [[unroll]] for (uint i = 0; i < 4; i++) {
-        if (items[i].wanted) store_element(DST_TYPE, items[i].at[0], evaluate(a[i], picked_b(items[i], b[i])));
+        if (!items[i].wanted) continue;
+        float value = evaluate(a[i], picked_b(items[i], b[i]));
+        if (DST_HANDED_OVER) publish(true, items[i].at[0], value);
+        else store_element(DST_TYPE, items[i].at[0], value);
     }
 }
 

@@ -140,8 +140,10 @@ fn encode(src: &Tensor, dst: View, numbers: Option<&Tensor>, out: &mut Emitter) 
 
     let mut operands = vec![dst, View::of(&src)?.every(block_values.into())];
     operands.extend(numbers.map(|numbers| View::row_numbers(numbers, blocks)).transpose()?);
-    let walk = Walk::new(operands)?;
+    let mut walk = Walk::new(operands)?;
+    walk.hand_over(out);
     let kernel = walk.kernel(Shader::Encode { picking: walk.picks() }, ENCODE_THREADS);
-    let kernel = kernel.with(dst_type as u32).with(src.dtype as u32).with(block_values);
+    let kernel =
+        kernel.with(dst_type as u32).with(src.dtype as u32).with(block_values).with(walk.operands[1].handed_over);
     out.dispatch_costing(cost, kernel, walk.items().div_ceil(ENCODE_THREADS.into()), walk.arguments()?)
 }

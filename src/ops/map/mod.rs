@@ -66,6 +66,7 @@ impl Map {
             walk.axes.iter_mut().for_each(|axis| axis.strides.insert(slot, 0));
         }
 
+        walk.hand_over(out);
         let threads = out.target.max_threads.min(256);
         let groups = walk.items().div_ceil(4 * u64::from(threads));
         let by_quads = walk.has_groups_of(4);
@@ -74,6 +75,7 @@ impl Map {
         }
         let kernel = walk.kernel(Shader::Map { picking }, threads).with(self.formula as u32).with(self.function as u32);
         let kernel = walk.operands[..3].iter().fold(kernel, |kernel, view| kernel.with(view.dtype as u32));
+        let kernel = kernel.with_all(walk.operands[..3].iter().map(|view| view.handed_over.into()));
         let arguments = walk.arguments()?.uints(self.parameters.map(|value| value.to_bits().into())).uint(by_quads);
         out.dispatch_costing(Cost { bytes: walk.bytes(), flops: 0 }, kernel.with(values as u32 - 1), groups, arguments)
     }

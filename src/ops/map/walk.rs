@@ -3,7 +3,7 @@
 use crate::graph::{DType, Region, Tensor};
 use crate::kernel::{Arguments, Kernel, Shader};
 use crate::ops::divisor::{divisor, ensure_divisible};
-use crate::ops::{Declined, ensure, ensure_plain};
+use crate::ops::{Declined, Emitter, ensure, ensure_plain};
 
 /// The room for axes among a shader's arguments.
 const AXIS_WORDS: usize = 40;
@@ -12,7 +12,9 @@ const AXIS_WORDS: usize = 40;
 #[derive(Clone, Debug)]
 pub struct View {
     pub dtype: DType,
-    region: Option<Region>,
+    tensor: Option<Tensor>,
+    /// Whether it is published or awaited, as `shaders/lib/handover.glsl` describes.
+    pub handed_over: bool,
     /// Extents and strides, innermost first. The items of a quantised view are blocks.
     axes: Vec<(u64, u64)>,
     /// The count and stride of the rows that row numbers choose from.
@@ -33,7 +35,7 @@ impl View {
             axes.extend([(extent, stride), (wanted / extent, 0)]);
         }
         axes[0].0 /= u64::from(tensor.dtype.storage().block_values);
-        Ok(Self { dtype: tensor.dtype, region: Some(tensor.region()), axes, pickable: None })
+        Ok(Self { dtype: tensor.dtype, tensor: Some(*tensor), handed_over: false, axes, pickable: None })
     }
 
     /// `count` rows of each matrix of `table`, which row numbers will choose; its matrices repeat to fill `matrices`.
@@ -53,7 +55,11 @@ impl View {
 
     /// Stands for an operand that the shader does not use.
     pub fn absent(items: u64) -> Self {
-        Self { dtype: DType::F32, region: None, axes: vec![(items, 0)], pickable: None }
+        Self { dtype: DType::F32, tensor: None, handed_over: false, axes: vec![(items, 0)], pickable: None }
+    }
+
+    fn region(&self) -> Option<Region> {
+        self.tensor.map(|tensor| tensor.region())
     }
 
     pub fn items(&self) -> u64 {
@@ -154,7 +160,8 @@ impl Walk {
     pub fn has_groups_of(&self, count: u64) -> bool {
         let aligned = |(index, view): (usize, &View)| {
             let outer = self.axes[1..].iter().map(|axis| axis.strides[index]);
-            let mut offsets = outer.chain(view.region.map(|at| at.address)).chain(view.pickable.map(|rows| rows.1));
+            let mut offsets =
+                outer.chain(view.tensor.map(|tensor| tensor.address)).chain(view.pickable.map(|rows| rows.1));
             match self.axes[0].strides[index] {
                 0 => index > 0,
                 stride => stride == view.item_bytes() && offsets.all(|offset| offset.is_multiple_of(count * stride)),
@@ -164,9 +171,21 @@ impl Walk {
         in_one_row && self.axes[0].extent.is_multiple_of(count) && self.operands.iter().enumerate().all(aligned)
     }
 
+    /// Awaits the F32 inputs that are published, and publishes an F32 result that the walk writes afresh.
+    pub fn hand_over(&mut self, out: &mut Emitter) {
+        let floats = |view: &View| view.tensor.filter(|tensor| tensor.dtype == DType::F32);
+        let (result, inputs) = self.operands.split_at_mut(1);
+        for view in &mut *inputs {
+            view.handed_over = floats(view).is_some_and(|tensor| out.is_published(tensor.region()));
+        }
+        let in_place = |tensor: &Tensor| inputs.iter().filter_map(View::region).any(|at| at.overlaps(tensor.region()));
+        let fresh = floats(&result[0]).filter(|tensor| result[0].pickable.is_none() && !in_place(tensor));
+        result[0].handed_over = fresh.is_some_and(|tensor| out.publish(&tensor));
+    }
+
     /// The bytes that the walk moves, counting what repeats once.
     pub fn bytes(&self) -> u64 {
-        let moved = |view: &View| (view.items() * view.item_bytes()).min(view.region.unwrap_or_default().bytes);
+        let moved = |view: &View| (view.items() * view.item_bytes()).min(view.region().unwrap_or_default().bytes);
         self.operands.iter().map(moved).sum()
     }
 
@@ -185,8 +204,10 @@ impl Walk {
         ensure_divisible(self.items())?;
         let (rows, row_stride) = self.operands.iter().find_map(|view| view.pickable).unwrap_or_default();
         let axes = self.axes.iter().flat_map(|axis| divisor(axis.extent).into_iter().chain(axis.strides.clone()));
-        let result = Arguments::new().writes(self.operands[0].region);
-        let starts = self.operands[1..].iter().fold(result, |arguments, view| arguments.reads(view.region));
+        let result = Arguments::new().writes(self.operands[0].region()).handed_over(self.operands[0].handed_over);
+        let starts = self.operands[1..]
+            .iter()
+            .fold(result, |arguments, view| arguments.reads(view.region()).handed_over(view.handed_over));
         let counts = [self.items(), self.axes.len() as u64, rows, row_stride];
         Ok(starts.uints(counts).uints(axes).uints(std::iter::repeat_n(0, spare_words)))
     }
