@@ -12,9 +12,10 @@ const MAX_WIDTH: u64 = 8;
 const MAX_WIDTH_BESIDE_MATRICES: u64 = 2;
 
 const QUANTISED_THREADS: u32 = 512;
-const GROUPS_PER_CORE: u64 = 1;
-/// The units of a row that an invocation keeps in flight.
-const DEPTH: u64 = 2;
+/// The most units of a row that an invocation has registers for.
+const MAX_DEPTH: u64 = 2;
+/// How long a step waits for memory, where each unit of its depth takes 1.
+const STEP_LATENCY: u64 = 2;
 const FLOAT_THREADS: u32 = 128;
 
 /// How many columns a workgroup takes, or none if tiles suit the product better.
@@ -66,28 +67,29 @@ fn with_constants(launch: Launch, product: &Product, [width, team]: [u64; 2], ow
 fn quantised(product: &mut Product, width: u64, out: &mut Emitter) -> Result<Launch, Declined> {
     product.isolate_activations(true, out)?;
     let target = out.target;
-    let units = units(&product.weights);
-    let team = team_size(units, width, target.subgroup_size.into());
-    let depth = if width > 4 { 1 } else { DEPTH.min(units.div_ceil(team)) };
+    let (threads, subgroup) = (QUANTISED_THREADS.min(target.max_threads), u64::from(target.subgroup_size));
 
     // Workgroups stay until their rows are done, so products that run side by side share out the cores.
     let sets = sets(product, width);
-    let groups = product.share_of(u64::from(target.cores) * GROUPS_PER_CORE);
-    let parts = (groups / sets).clamp(1, (product.pairs() * team).div_ceil(target.subgroup_size.into()));
+    let parts = (product.share_of(target.cores.into()) / sets).max(1);
+    let (team, depth) = team_and_depth(product, width, parts * u64::from(threads), subgroup);
+    let parts = parts.min((product.pairs() * team).div_ceil(subgroup));
 
     let shader = Shader::QuantisedVectors { format: product.weights.dtype, integer_dot: target.integer_dot };
-    let launch = Launch::new(product, shader, QUANTISED_THREADS.min(target.max_threads), sets, parts);
+    let launch = Launch::new(product, shader, threads, sets, parts);
     Ok(with_constants(launch, product, [width, team], &[product.weights.shape[0] / 16, depth], out))
 }
 
-/// The widest team that leaves few of its members without a unit.
-fn team_size(units: u64, width: u64, subgroup: u64) -> u64 {
-    let least = width.next_power_of_two().max(4).min(subgroup);
-    let mut team = subgroup;
-    while team > least && units.next_multiple_of(team) * 7 > units * 8 {
-        team /= 2;
-    }
-    team
+/// The team's size, and how many units its members load at once, with which `threads` are done soonest.
+fn team_and_depth(product: &Product, width: u64, threads: u64, subgroup: u64) -> (u64, u64) {
+    // Many columns need the registers.
+    let depths = 1..=if width > 4 { 1 } else { MAX_DEPTH };
+    let teams = (0..=subgroup.ilog2()).rev().map(|bits| 1 << bits).filter(|&team| team >= width.max(4).min(subgroup));
+    let time = |&(team, depth): &(u64, u64)| {
+        let steps = (product.pairs() * team).div_ceil(threads) * units(&product.weights).div_ceil(team * depth);
+        steps * (STEP_LATENCY + depth)
+    };
+    teams.flat_map(|team| depths.clone().map(move |depth| (team, depth))).min_by_key(time).unwrap_or((subgroup, 1))
 }
 
 fn float(product: &mut Product, width: u64, out: &mut Emitter) -> Result<Launch, Declined> {
