@@ -1,4 +1,4 @@
-// Attention over an f16 cache on matrix units. A warp holds 16 rows, and takes cells in *blocks* of 16, each cut into
+// Attention on matrix units. A warp holds 16 rows, and takes cells in *blocks* of 16, each cut into
 // *patches* of 32 elements. Within a block, a seat's cells are 4 * SEAT onwards.
 //
 // With many rows (STAGED) the warps hold different rows, and share the cells through shared memory. With few, they
@@ -8,12 +8,16 @@
 #include "lib/fragments.glsl"
 #include "lib/reduce.glsl"
 #include "attention/attention.glsl"
+#include "attention/cache.glsl"
 
 layout(constant_id = 9) const bool STAGED = false;
 // The blocks in a warp's step: one or two.
 layout(constant_id = 10) const uint BLOCKS = 1;
 // Wide values are cut into slices of this many patches, each with its own workgroups.
 layout(constant_id = 11) const uint VALUE_PATCHES = 4;
+// F16, or if not STAGED also Q8_0 or Q4_0.
+layout(constant_id = 12) const uint KEY_TYPE = TYPE_F16;
+layout(constant_id = 13) const uint VALUE_TYPE = TYPE_F16;
 
 const uint KEY_PATCHES = (KEY_SIZE + 31) / 32, SLICES = (VALUE_SIZE + 32 * VALUE_PATCHES - 1) / (32 * VALUE_PATCHES);
 const uint TILE_ROWS = STAGED ? 16 * WARPS : 16, STEP_CELLS = 16 * BLOCKS * (STAGED ? 1 : WARPS);
@@ -51,18 +55,18 @@ Address cell_address(Tensor cache, Address head, uint cell) { return advance(hea
 void load_keys(uint first_cell) {
     [[unroll]] for (uint n = 0; n < HELD_KEYS; n++) [[unroll]] for (uint j = 0; j < 2; j++) {
         uint number = held_patch(n), element = number % KEY_PATCHES * 32 + 8 * SEAT;
-        Address at = cell_address(args.keys, key_head + 16 * SEAT, first_cell + number / KEY_PATCHES * 16 + QUAD / 2 * 4 + 2 * j + QUAD % 2);
+        Address at = cell_address(args.keys, key_head, first_cell + number / KEY_PATCHES * 16 + QUAD / 2 * 4 + 2 * j + QUAD % 2);
         bool exists = (!STAGED || STEP_KEYS % WARPS == 0 || number < STEP_KEYS) && (KEY_SIZE % 32 == 0 || element < KEY_SIZE);
-        held_keys[n][j] = exists ? U32x4(at + number % KEY_PATCHES * 64).v : uvec4(0);
+        held_keys[n][j] = exists ? load_eight_halves(KEY_TYPE, at, number % KEY_PATCHES, 8 * SEAT) : uvec4(0);
     }
 }
 
 void load_values(uint first_cell) {
     [[unroll]] for (uint n = 0; n < HELD_VALUES; n++) [[unroll]] for (uint i = 0; i < 4; i++) {
         uint number = held_patch(n), element = (job.slice * VALUE_PATCHES + number % VALUE_PATCHES) * 32 + 4 * QUAD;
-        Address at = cell_address(args.values, value_head + 8 * QUAD, first_cell + number / VALUE_PATCHES * 16 + 4 * SEAT + i);
+        Address at = cell_address(args.values, value_head, first_cell + number / VALUE_PATCHES * 16 + 4 * SEAT + i);
         bool exists = (!STAGED || STEP_VALUES % WARPS == 0 || number < STEP_VALUES) && (VALUE_SIZE % (32 * VALUE_PATCHES) == 0 || element < VALUE_SIZE);
-        held_values[n][i] = exists ? U32x2(at + number % VALUE_PATCHES * 64).v : uvec2(0);
+        held_values[n][i] = exists ? load_four_halves(VALUE_TYPE, at, number % VALUE_PATCHES, 4 * QUAD) : uvec2(0);
     }
 }
 
@@ -246,7 +250,7 @@ void join_warps() {
 void main() {
     job = nth_job(GROUP, SLICES, TILE_ROWS);
     key_head = row_address(args.keys, uvec3(0, job.matrix));
-    value_head = row_address(args.values, uvec3(0, job.matrix)) + job.slice * VALUE_PATCHES * 64;
+    value_head = row_address(args.values, uvec3(0, job.matrix)) + job.slice * VALUE_PATCHES * patch_bytes(VALUE_TYPE);
     last_cell = args.keys.shape.y - 1;
     vec4 raw[2][KEY_PATCHES][2];
     [[unroll]] for (uint which = 0; which < 2; which++) {

@@ -24,6 +24,9 @@ layout(constant_id = 4) const bool RAGGED = true;
 
 #define QUANTISED (BLOCK_VALUES > 1)
 
+// Read-only loads are quicker on some devices, and compilers are free to move them.
+layout(buffer_reference, scalar, buffer_reference_align = 16) readonly buffer Chunk { uvec4 v; };
+
 // `side` equals `body`, the row's start, unless the row is planar.
 struct Row {
     Address body;
@@ -80,7 +83,7 @@ uvec2 body_words(Row row, uint block, uint at) {
 
 // The nth 16 bytes of a block's body.
 uvec4 body_chunk(Row row, uint block, uint n) {
-    if (ALIGNED) return U32x4(body_address(row, block, 16 * n)).v;
+    if (ALIGNED) return Chunk(body_address(row, block, 16 * n)).v;
     uvec4 chunk;
     [[unroll]] for (uint i = 0; i < 4; i++) chunk[i] = body_word(row, block, 16 * n + 4 * i);
     return chunk;

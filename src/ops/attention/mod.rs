@@ -9,7 +9,6 @@ use crate::graph::{DType, Node, Real, Region, Tensor};
 use crate::kernel::{Arguments, Cost, Kernel, Shader};
 
 const MAX_HEAD_SIZE: u64 = 1024;
-const JOIN_HANDOVER: bool = true;
 const JOIN_THREADS: u32 = 32;
 const LIVE_CELLS_THREADS: u32 = 256;
 
@@ -32,13 +31,16 @@ pub fn emit(node: &Node, [scale, max_bias, softcap]: [Real; 3], out: &mut Emitte
     let (mask, sinks) = (node.source(3), node.source(4));
     check_shapes(node, [queries, keys, values], mask, sinks)?;
     let queries = &if has_f32x4_rows(queries) { *queries } else { staged(queries, DType::F32, out)? };
-    let (keys, values) = (&readable(keys, out)?, &readable(values, out)?);
-
     let ([key_size, tokens, heads, batches], [value_size, cells, cache_heads, _]) = (queries.shape, values.shape);
     let rows = tokens * (heads / cache_heads);
-    let on_matrices = out.target.has_fragments() && keys.dtype == DType::F16 && values.dtype == DType::F16;
+    let as_halves = |cache: &&Tensor| cache.dtype == DType::F16 || cache.dtype.is_quantised();
+    let on_matrices = out.target.has_fragments() && [keys, values].iter().all(as_halves);
+    let streams = on_matrices && fragments::streams(rows, keys, values, out.target);
+    let mut ready =
+        |cache: &Tensor| if streams && fragments::decodes(cache) { Ok(*cache) } else { readable(cache, out) };
+    let (keys, values) = (&ready(keys)?, &ready(values)?);
     let shape = if on_matrices {
-        fragments::shape(rows, keys, values, out.target)
+        fragments::shape(streams, keys, values, out.target)
     } else {
         portable::shape(rows, keys, values, out.target)
     };
@@ -54,7 +56,7 @@ pub fn emit(node: &Node, [scale, max_bias, softcap]: [Real; 3], out: &mut Emitte
     };
     let live_cells = mask.filter(is_common).map(|mask| live_cells(mask, cells, tokens, out)).transpose()?;
     let partial_sums = (parts > 1).then(|| out.temporary(DType::F32, [value_size + 4, parts, node.dst.rows(), 1]));
-    let hands_over_parts = JOIN_HANDOVER && partial_sums.is_some_and(|partial_sums| out.publish(&partial_sums));
+    let hands_over_parts = partial_sums.is_some_and(|partial_sums| out.publish(&partial_sums));
     let publishes = out.publish(&node.dst);
     let kernel = |shader, threads| {
         let mask_kind = if live_cells.is_some() { 1 } else { 2 * u64::from(mask.is_some()) };

@@ -23,7 +23,7 @@ pub fn launch(product: &mut Product, out: &mut Emitter) -> Result<Launch, Declin
 
 /// Wider tiles run long enough not to notice a barrier.
 const MOST_HANDOVER_BLOCKS: u64 = 3;
-/// Wider tiles have no registers to spare for the next span.
+/// Wider tiles have no registers to spare for the next span, nor shared memory for a whole one.
 const MOST_PREFETCH_BLOCKS: u64 = 4;
 
 /// The constants of `fragment_tiles.comp`.
@@ -51,7 +51,14 @@ impl Tiling {
             _ => {
                 let warps = if column_tiles > 1 && product.routing.is_none() { 8 } else { 4 };
                 let prefetch = column_blocks <= MOST_PREFETCH_BLOCKS;
-                Self { row_blocks: 2, column_blocks, warps, stage_runs: 2, prefetch, per_core: 8 / warps }
+                Self {
+                    row_blocks: 2,
+                    column_blocks,
+                    warps,
+                    stage_runs: if prefetch { 4 } else { 2 },
+                    prefetch,
+                    per_core: 8 / warps,
+                }
             }
         };
         // Emulation takes shared memory.

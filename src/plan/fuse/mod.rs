@@ -6,6 +6,8 @@
 mod chains;
 mod experts;
 
+use rustc_hash::FxHashMap;
+
 use super::flow::{Flow, written_by};
 use crate::graph::{Binary, Graph, Node, Norm, Op, Real, SequenceOp, Tensor};
 use crate::kernel::Target;
@@ -111,7 +113,8 @@ struct Fuser<'a> {
 /// A step for each node.
 pub fn steps(graph: &Graph, flow: &Flow, target: &Target) -> Vec<Step> {
     let nodes = graph.nodes.as_slice();
-    let steps = nodes.iter().map(Step::of).collect();
+    let mut steps: Vec<Step> = nodes.iter().map(Step::of).collect();
+    share_stages(&mut steps, flow);
     let mut fuser = Fuser { nodes, flow, target, steps, merged_into: (0..nodes.len()).collect() };
     for index in 0..nodes.len() {
         fuser.merge_choice(index);
@@ -121,7 +124,6 @@ pub fn steps(graph: &Graph, flow: &Flow, target: &Target) -> Vec<Step> {
         fuser.extend_chain(index);
     }
     (0..nodes.len()).for_each(|index| _ = fuser.merge_norm(index));
-    share_stages(&mut fuser.steps);
     fuser.steps
 }
 
@@ -238,14 +240,17 @@ impl Fuser<'_> {
     }
 }
 
-/// Tells neighbouring products of the same activations how much work they make together.
-fn share_stages(steps: &mut [Step]) {
-    let mut products: Vec<&mut Product> = steps
-        .iter_mut()
-        .filter_map(|step| if let Step::Product(product) = step { Some(&mut **product) } else { None })
-        .collect();
-    for siblings in products.chunk_by_mut(|a, b| a.activations == b.activations && a.routing == b.routing) {
-        let bytes = siblings.iter().map(|product| product.weight_bytes()).sum();
-        siblings.iter_mut().for_each(|product| product.stage_bytes = bytes);
+/// Tells the products of the same activations how much work they make together.
+fn share_stages(steps: &mut [Step], flow: &Flow) {
+    let mut siblings = FxHashMap::<_, Vec<&mut Product>>::default();
+    for (index, step) in steps.iter_mut().enumerate() {
+        if let Step::Product(product) = step {
+            let activations = (flow.producer(index, 1), product.activations.address, product.routing.is_some());
+            siblings.entry(activations).or_default().push(product);
+        }
+    }
+    for products in siblings.into_values() {
+        let bytes = products.iter().map(|product| product.weight_bytes()).sum();
+        products.into_iter().for_each(|product| product.stage_bytes = bytes);
     }
 }
