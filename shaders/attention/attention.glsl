@@ -18,10 +18,27 @@ layout(constant_id = 8) const uint HANDED_OVER = 0;
 const bool SOFTCAP = (FEATURES & 1) != 0, SINKS = (FEATURES & 2) != 0;
 const bool PARTS_HANDED_OVER = (HANDED_OVER & 1) != 0, DST_HANDED_OVER = (HANDED_OVER & 2) != 0;
 
+// Dense rows, by token or cell, head and batch, with `count` in each head.
+struct Rows {
+    Address at;
+    uvec3 stride;
+    uint count;
+};
+
+Address row_address(Rows rows, uvec3 index) { return advance(rows.at, index, rows.stride); }
+
+// Keys or values that have yet to enter the cache: f32, by head and token; and the cell of each token.
+struct Arrivals {
+    Address at;
+    Address cells;
+};
+
 ARGUMENTS(
-    Tensor queries;
-    Tensor keys;
-    Tensor values;
+    Rows queries;
+    Rows keys;
+    Rows values;
+    Arrivals new_keys;
+    Arrivals new_values;
     Tensor mask;
     Address sinks;
     // From live_cells.comp.
@@ -34,6 +51,9 @@ ARGUMENTS(
     Divisor row_tiles;
     // How many batches share one of keys and values.
     Divisor shared_batches;
+    uint dst_rows;
+    // All that the cache has, in view or not.
+    uint cache_cells;
     float scale;
     float softcap;
     Alibi alibi;
@@ -46,7 +66,7 @@ const float LOG2_E = 1.44269504;
 const float NO_SCORE = -1e30;
 const uint PARTIAL_BYTES = 4 * VALUE_SIZE + 16;
 
-uint row_count() { return args.queries.shape.y * SHARED_HEADS; }
+uint row_count() { return args.queries.count * SHARED_HEADS; }
 
 // A workgroup's share of the work.
 struct Job {
@@ -94,9 +114,9 @@ struct Cells {
 
 // `first` is a multiple of `step`, and so is `end`, but for the last part's.
 Cells cells_of(Job job, uint tile_rows, uint step) {
-    Cells cells = Cells(0, args.keys.shape.y, 0, MASK == NO_MASK ? args.keys.shape.y : 0);
+    Cells cells = Cells(0, args.keys.count, 0, MASK == NO_MASK ? args.keys.count : 0);
     if (MASK == COMMON_MASK) {
-        uint last_token = query_index(job, tile_rows - 1).x, before = args.mask.shape.w > 1 ? job.batch * args.queries.shape.y : 0;
+        uint last_token = query_index(job, tile_rows - 1).x, before = args.mask.shape.w > 1 ? job.batch * args.queries.count : 0;
         uvec2 lowest = uvec2(-1), highest = uvec2(0);
         [[dont_unroll]] for (uint token = query_index(job, 0).x + gl_SubgroupInvocationID; token <= last_token; token += SUBGROUP_SIZE) {
             uvec4 live = U32x4(advance(args.live_cells, before + token, 16)).v;
@@ -118,7 +138,7 @@ float query_scale() { return args.scale * (SOFTCAP ? 1 / args.softcap : LOG2_E);
 
 float score_of(float product) { return SOFTCAP ? LOG2_E * args.softcap * safe_tanh(product) : product; }
 
-uint dst_row(uvec3 query) { return query.y + SHARED_HEADS * CACHE_HEADS * (query.x + args.queries.shape.y * query.z); }
+uint dst_row(uvec3 query) { return query.y + SHARED_HEADS * CACHE_HEADS * (query.x + args.queries.count * query.z); }
 
 // Stores four of a row's final values from `first`, given the largest score and the sum of the weights.
 void store_final(uint row, uint first, vec4 values, float largest, float total) {

@@ -18,6 +18,10 @@ layout(constant_id = 11) const uint VALUE_PATCHES = 4;
 // F16, or if not STAGED also Q8_0 or Q4_0.
 layout(constant_id = 12) const uint KEY_TYPE = TYPE_F16;
 layout(constant_id = 13) const uint VALUE_TYPE = TYPE_F16;
+// The bytes between the new tokens' cell numbers; zero if their keys and values are in the cache already.
+layout(constant_id = 14) const uint ARRIVAL_STRIDE = 0;
+// Whether the queries, and any new keys and values, are handed over.
+layout(constant_id = 15) const bool INPUTS_HANDED_OVER = false;
 
 const uint KEY_PATCHES = (KEY_SIZE + 31) / 32, SLICES = (VALUE_SIZE + 32 * VALUE_PATCHES - 1) / (32 * VALUE_PATCHES);
 const uint TILE_ROWS = STAGED ? 16 * WARPS : 16, STEP_CELLS = 16 * BLOCKS * (STAGED ? 1 : WARPS);
@@ -50,7 +54,7 @@ Address masks[2];
 uint held_patch(uint n) { return STAGED ? n * WARPS + WARP : n; }
 
 // Cells past the last repeat it.
-Address cell_address(Tensor cache, Address head, uint cell) { return advance(head, min(cell, last_cell), cache.stride.y); }
+Address cell_address(Rows cache, Address head, uint cell) { return advance(head, min(cell, last_cell), cache.stride.x); }
 
 void load_keys(uint first_cell) {
     [[unroll]] for (uint n = 0; n < HELD_KEYS; n++) [[unroll]] for (uint j = 0; j < 2; j++) {
@@ -247,29 +251,76 @@ void join_warps() {
     }
 }
 
+// Brings the first step's cells into the device's cache while the queries are still being made.
+void touch_cells(Cells cells) {
+    [[dont_unroll]] for (uint offset = 64 * (THREAD % 2); offset < 64 * max(KEY_PATCHES, VALUE_PATCHES); offset += 128) {
+        uint cell = cells.first + THREAD / 2, unused;
+        if (cell < cells.end && offset < 2 * KEY_SIZE) unused = HandedU32(cell_address(args.keys, key_head + offset, cell)).v;
+        if (cell < cells.end && offset < 2 * VALUE_SIZE / SLICES) unused = HandedU32(cell_address(args.values, value_head + offset, cell)).v;
+    }
+}
+
+// Every workgroup stores its head's new keys and values itself, so none depends on another, nor on a barrier.
+void store_arrivals() {
+    const uint FOURS = (KEY_SIZE + VALUE_SIZE) / 4;
+    [[dont_unroll]] for (uint item = THREAD; item < args.queries.count * FOURS; item += THREADS) {
+        uint token = item / FOURS, element = item % FOURS * 4;
+        bool is_key = element < KEY_SIZE;
+        Arrivals arrivals = is_key ? args.new_keys : args.new_values;
+        Rows cache = is_key ? args.keys : args.values;
+        if (!is_key) element -= KEY_SIZE;
+        uint cell = U32(advance(arrivals.cells, token, ARRIVAL_STRIDE)).v;
+        Address at = advance(arrivals.at, (token * CACHE_HEADS + job.matrix.x) * (is_key ? KEY_SIZE : VALUE_SIZE) + element, 4);
+        vec4 four = await_again(INPUTS_HANDED_OVER, at, glimpse(INPUTS_HANDED_OVER, at));
+        if (cell < args.cache_cells) F16x4(row_address(cache, uvec3(cell, job.matrix)) + 2 * element).v = f16vec4(four);
+    }
+    groupMemoryBarrier();
+    barrier();
+}
+
+vec4 raw_queries[2][2 * KEY_PATCHES];
+
+// Returns the largest word, which tells whether all had come.
+uint glimpse_queries(Address rows[2]) {
+    uvec4 words = uvec4(0);
+    [[unroll]] for (uint which = 0; which < 2; which++) [[unroll]] for (uint i = 0; i < 2 * KEY_PATCHES; i++) {
+        uint element = i / 2 * 32 + i % 2 * 4;
+        bool exists = KEY_SIZE % 32 == 0 || element + 8 * SEAT < KEY_SIZE;
+        raw_queries[which][i] = exists ? glimpse(INPUTS_HANDED_OVER, rows[which] + 32 * SEAT + 4 * element) : vec4(0);
+        words = max(words, floatBitsToUint(raw_queries[which][i]));
+    }
+    return largest_of(words);
+}
+
+void convert_queries() {
+    [[unroll]] for (uint i = 0; i < 2 * KEY_PATCHES; i++) {
+        vec4 first = raw_queries[0][i] * query_scale(), second = raw_queries[1][i] * query_scale();
+        uvec4 halves = uvec4(to_halves(first.xy), to_halves(second.xy), to_halves(first.zw), to_halves(second.zw));
+        // A shuffle that changes nothing; or else the compiler keeps the floats, and converts them in every step.
+        queries[i / 2][i % 2] = subgroupShuffleXor(halves, launch.first_group >> 31);
+    }
+}
+
 void main() {
     job = nth_job(GROUP, SLICES, TILE_ROWS);
     key_head = row_address(args.keys, uvec3(0, job.matrix));
     value_head = row_address(args.values, uvec3(0, job.matrix)) + job.slice * VALUE_PATCHES * patch_bytes(VALUE_TYPE);
-    last_cell = args.keys.shape.y - 1;
-    vec4 raw[2][KEY_PATCHES][2];
+    last_cell = args.keys.count - 1;
+    Address query_rows[2];
     [[unroll]] for (uint which = 0; which < 2; which++) {
         uvec3 query = query_index(job, (STAGED ? 16 * WARP : 0) + QUAD + 8 * which);
+        query_rows[which] = row_address(args.queries, query);
         masks[which] = mask_row(query);
         slopes[which] = LOG2_E * alibi_slope(args.alibi, query.y);
-        [[unroll]] for (uint i = 0; i < 2 * KEY_PATCHES; i++) {
-            uint element = i / 2 * 32 + 8 * SEAT + i % 2 * 4;
-            bool exists = KEY_SIZE % 32 == 0 || element < KEY_SIZE;
-            raw[which][i / 2][i % 2] = exists ? F32x4(row_address(args.queries, query) + 4 * element).v : vec4(0);
-        }
     }
+    if (!INPUTS_HANDED_OVER) glimpse_queries(query_rows);
     Cells cells = cells_of(job, TILE_ROWS, STAGED ? STEP_CELLS : 16 * BLOCKS);
-    [[unroll]] for (uint i = 0; i < 2 * KEY_PATCHES; i++) {
-        vec4 first = raw[0][i / 2][i % 2] * query_scale(), second = raw[1][i / 2][i % 2] * query_scale();
-        queries[i / 2][i % 2] = uvec4(to_halves(first.xy), to_halves(second.xy), to_halves(first.zw), to_halves(second.zw));
-        // Or else the compiler keeps the floats, and converts them again in every step.
-        queries[i / 2][i % 2] = subgroupShuffleXor(queries[i / 2][i % 2], launch.first_group >> 31);
+    if (INPUTS_HANDED_OVER) {
+        touch_cells(cells);
+        while (must_wait(glimpse_queries(query_rows))) {}
     }
+    convert_queries();
+    if (ARRIVAL_STRIDE != 0) store_arrivals();
     [[unroll]] for (uint i = 0; i < 4 * VALUE_PATCHES; i++) sums[i / 4][i % 4] = Sums(0);
     largest = vec2(NO_SCORE);
     totals = vec2(0);

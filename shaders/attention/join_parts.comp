@@ -7,7 +7,7 @@ const uint AT_ONCE = 16;
 
 void main() {
     uint row = GLOBAL_THREAD / (VALUE_SIZE / 4), first = GLOBAL_THREAD % (VALUE_SIZE / 4) * 4;
-    if (row >= args.queries.shape.y * args.queries.shape.z * args.queries.shape.w) return;
+    if (row >= args.dst_rows) return;
 
     uint parts = args.parts.value;
     vec4 sums = vec4(0);

@@ -1,7 +1,7 @@
 //! Turns each op into dispatches, or says why it cannot.
 
 pub mod alibi;
-mod attention;
+pub mod attention;
 mod divisor;
 mod emitter;
 pub mod experts;
@@ -125,7 +125,7 @@ pub fn emit(node: &Node, out: &mut Emitter) -> Result<(), Declined> {
 
         Op::Norm { .. } | Op::Rope(_) => rows::RowTransform::of(node)?.emit(out),
         Op::MatMul { .. } | Op::MatMulId { .. } => product::Product::of(node)?.emit(out),
-        Op::Attention { scale, max_bias, softcap } => attention::emit(node, [scale, max_bias, softcap], out),
+        Op::Attention { .. } => attention::Attention::of(node)?.emit(out),
 
         Op::Sleep { microseconds } => sleep::emit(node, microseconds, out),
         Op::Sequence(op) => sequence::emit(node, op, out),

@@ -5,10 +5,12 @@ mod portable;
 
 use super::divisor::divisor;
 use super::{Declined, Emitter, alibi, ensure, get_rows, has_f32x4_rows, sources, staged};
-use crate::graph::{DType, Node, Real, Region, Tensor};
-use crate::kernel::{Arguments, Cost, Kernel, Shader};
+use crate::graph::{DType, Node, Op, Real, Region, Tensor};
+use crate::kernel::{Arguments, Cost, Kernel, Shader, Target};
 
 const MAX_HEAD_SIZE: u64 = 1024;
+/// Every workgroup stores all of them, which with more tokens costs more than the barrier that it saves.
+const MOST_ARRIVALS: u64 = 4;
 const JOIN_THREADS: u32 = 32;
 const LIVE_CELLS_THREADS: u32 = 256;
 
@@ -26,70 +28,180 @@ struct Shape {
     per_core: u64,
 }
 
-pub fn emit(node: &Node, [scale, max_bias, softcap]: [Real; 3], out: &mut Emitter) -> Result<(), Declined> {
-    let [queries, keys, values] = sources(node)?;
-    let (mask, sinks) = (node.source(3), node.source(4));
-    check_shapes(node, [queries, keys, values], mask, sinks)?;
-    let queries = &if has_f32x4_rows(queries) { *queries } else { staged(queries, DType::F32, out)? };
-    let ([key_size, tokens, heads, batches], [value_size, cells, cache_heads, _]) = (queries.shape, values.shape);
-    let rows = tokens * (heads / cache_heads);
-    let as_halves = |cache: &&Tensor| cache.dtype == DType::F16 || cache.dtype.is_quantised();
-    let on_matrices = out.target.has_fragments() && [keys, values].iter().all(as_halves);
-    let streams = on_matrices && fragments::streams(rows, keys, values, out.target);
-    let mut ready =
-        |cache: &Tensor| if streams && fragments::decodes(cache) { Ok(*cache) } else { readable(cache, out) };
-    let (keys, values) = (&ready(keys)?, &ready(values)?);
-    let shape = if on_matrices {
-        fragments::shape(streams, keys, values, out.target)
-    } else {
-        portable::shape(rows, keys, values, out.target)
-    };
-    let row_tiles = rows.div_ceil(shape.tile_rows);
-    let jobs = row_tiles * shape.slices * cache_heads * batches;
-    let parts = (u64::from(out.target.cores) * shape.per_core / jobs).clamp(1, cells.div_ceil(shape.part_cells));
+/// A SET_ROWS that puts the newest tokens' keys or values into the cache.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrivals {
+    /// Contiguous F32, a row of all heads for each token.
+    pub rows: Tensor,
+    pub cells: Tensor,
+    pub cache: Tensor,
+}
 
-    let is_common = |mask: &&Tensor| {
-        mask.shape[2] == 1
-            && [1, batches].contains(&mask.shape[3])
-            && mask.has_rows_aligned_to(8)
-            && cells.is_multiple_of(4)
-    };
-    let live_cells = mask.filter(is_common).map(|mask| live_cells(mask, cells, tokens, out)).transpose()?;
-    let partial_sums = (parts > 1).then(|| out.temporary(DType::F32, [value_size + 4, parts, node.dst.rows(), 1]));
-    let hands_over_parts = partial_sums.is_some_and(|partial_sums| out.publish(&partial_sums));
-    let publishes = out.publish(&node.dst);
-    let kernel = |shader, threads| {
-        let mask_kind = if live_cells.is_some() { 1 } else { 2 * u64::from(mask.is_some()) };
+/// An attention node, which may have taken over the writes to its cache.
+#[derive(Clone, Debug)]
+pub struct Attention {
+    pub queries: Tensor,
+    pub keys: Tensor,
+    pub values: Tensor,
+    pub mask: Option<Tensor>,
+    pub sinks: Option<Tensor>,
+    /// Of keys, and of values. Only if [`Self::can_take_arrivals`].
+    pub arrivals: Option<[Arrivals; 2]>,
+    pub dst: Tensor,
+    pub scale: Real,
+    pub max_bias: Real,
+    pub softcap: Real,
+}
+
+/// How the work is divided, and what passes between the kernels.
+struct Division {
+    parts: u64,
+    row_tiles: u64,
+    live_cells: Option<Region>,
+    partial_sums: Option<Region>,
+    awaits_inputs: bool,
+    hands_over_parts: bool,
+    publishes: bool,
+}
+
+impl Attention {
+    pub fn of(node: &Node) -> Result<Self, Declined> {
+        let Op::Attention { scale, max_bias, softcap } = node.op else { return Err(Declined("it is no attention")) };
+        let ([&queries, &keys, &values], mask, sinks) = (sources(node)?, node.source(3), node.source(4));
+        check_shapes(node, [&queries, &keys, &values], mask, sinks)?;
+        let (mask, sinks) = (mask.copied(), sinks.copied());
+        Ok(Self { queries, keys, values, mask, sinks, arrivals: None, dst: node.dst, scale, max_bias, softcap })
+    }
+
+    /// The rows that share a head of the cache.
+    fn rows(&self) -> u64 {
+        self.queries.shape[1] * (self.queries.shape[2] / self.keys.shape[2])
+    }
+
+    fn uses_fragments(&self, target: &Target) -> bool {
+        let as_halves = |cache: &Tensor| cache.dtype == DType::F16 || cache.dtype.is_quantised();
+        target.has_fragments() && as_halves(&self.keys) && as_halves(&self.values)
+    }
+
+    fn streams(&self, target: &Target) -> bool {
+        self.uses_fragments(target) && fragments::streams(self.rows(), &self.keys, &self.values, target)
+    }
+
+    /// Whether the kernel that would run it can write the cache, and gains from that.
+    pub fn can_take_arrivals(&self, target: &Target) -> bool {
+        let [_, tokens, _, batches] = self.queries.shape;
+        let as_it_is = |cache: &Tensor| cache.dtype == DType::F16 && is_readable(cache);
+        let few = tokens <= MOST_ARRIVALS && batches == 1;
+        target.handover && few && as_it_is(&self.keys) && as_it_is(&self.values) && self.streams(target)
+    }
+
+    pub fn emit(&self, out: &mut Emitter) -> Result<(), Declined> {
+        let (mut ready, streams) = (self.clone(), self.streams(out.target));
+        if !has_f32x4_rows(&self.queries) {
+            ready.queries = staged(&self.queries, DType::F32, out)?;
+        }
+        for cache in [&mut ready.keys, &mut ready.values] {
+            if !(streams && fragments::decodes(cache)) {
+                *cache = readable(cache, out)?;
+            }
+        }
+        let new_rows = self.arrivals.iter().flatten().map(|arrivals| &arrivals.rows);
+        let awaits =
+            self.arrivals.is_some() && new_rows.chain([&ready.queries]).all(|rows| out.is_published(rows.region()));
+        let shape = if self.uses_fragments(out.target) {
+            let mut shape = fragments::shape(streams, &ready.keys, &ready.values, out.target);
+            shape.constants.extend([self.arrivals.map_or(0, |[keys, _]| keys.cells.strides[0]), awaits.into()]);
+            shape
+        } else {
+            portable::shape(self.rows(), &ready.keys, &ready.values, out.target)
+        };
+        ready.dispatch(shape, awaits, out)
+    }
+
+    fn dispatch(&self, shape: Shape, awaits_inputs: bool, out: &mut Emitter) -> Result<(), Declined> {
+        let ([key_size, tokens, _, batches], [value_size, cells, cache_heads, _]) =
+            (self.queries.shape, self.values.shape);
+        let row_tiles = self.rows().div_ceil(shape.tile_rows);
+        let jobs = row_tiles * shape.slices * cache_heads * batches;
+        let parts = (u64::from(out.target.cores) * shape.per_core / jobs).clamp(1, cells.div_ceil(shape.part_cells));
+        let is_common = |mask: &Tensor| {
+            let in_fours = mask.has_rows_aligned_to(8) && cells.is_multiple_of(4);
+            mask.shape[2] == 1 && [1, batches].contains(&mask.shape[3]) && in_fours
+        };
+        let partial_sums = (parts > 1).then(|| out.temporary(DType::F32, [value_size + 4, parts, self.dst.rows(), 1]));
+        let division = Division {
+            parts,
+            row_tiles,
+            live_cells: self.mask.filter(is_common).map(|mask| live_cells(&mask, cells, tokens, out)).transpose()?,
+            partial_sums: partial_sums.map(|partial_sums| partial_sums.region()),
+            awaits_inputs,
+            hands_over_parts: partial_sums.is_some_and(|partial_sums| out.publish(&partial_sums)),
+            publishes: out.publish(&self.dst),
+        };
+
+        let flops = (2 * (key_size + value_size) * cells).saturating_mul(self.dst.rows());
+        let cost = Cost { bytes: 2 * (self.keys.elements() + self.values.elements()), flops };
+        let kernel = self.kernel(shape.shader, shape.threads, &division).with_all(shape.constants);
+        out.dispatch_costing(cost, kernel, jobs * parts, self.arguments(&division, false))?;
+        if parts > 1 {
+            let groups = (self.dst.elements() / 4).div_ceil(JOIN_THREADS.into());
+            out.dispatch(
+                self.kernel(Shader::JoinParts, JOIN_THREADS, &division),
+                groups,
+                self.arguments(&division, true),
+            )?;
+        }
+        Ok(())
+    }
+
+    /// A kernel with the constants of `attention.glsl`.
+    fn kernel(&self, shader: Shader, threads: u32, division: &Division) -> Kernel {
+        let ([key_size, _, heads, _], [value_size, _, cache_heads, _]) = (self.queries.shape, self.values.shape);
+        let mask_kind = if division.live_cells.is_some() { 1 } else { 2 * u64::from(self.mask.is_some()) };
         let flags = |first: bool, second: bool| u64::from(first) | u64::from(second) << 1;
         Kernel::new(shader, threads)
             .with_all([key_size, value_size, heads / cache_heads, cache_heads, mask_kind])
-            .with_all([flags(softcap.get() != 0.0, sinks.is_some()), flags(hands_over_parts, publishes)])
-    };
-    // The two kernels differ only in how they use the partial sums and the result.
-    let arguments = |joining: bool| {
-        let partial_sums = partial_sums.map(|partial_sums| partial_sums.region());
-        let inputs =
-            [Some(queries), Some(keys), Some(values), mask].into_iter().fold(Arguments::new(), Arguments::input);
-        let inputs = inputs.reads(sinks.map(Tensor::region)).reads(live_cells);
-        let finishes = joining || parts == 1;
-        let arguments = if joining { inputs.reads(partial_sums) } else { inputs.writes(partial_sums) }
-            .handed_over(hands_over_parts)
-            .writes(finishes.then(|| node.dst.region()))
-            .handed_over(finishes && publishes)
-            .uints([parts, row_tiles, batches / values.shape[3]].into_iter().flat_map(divisor))
-            .float(scale.get())
-            .float(softcap.get());
-        alibi::arguments(arguments, heads, max_bias.get())
-    };
+            .with_all([flags(self.softcap.get() != 0.0, self.sinks.is_some())])
+            .with_all([flags(division.hands_over_parts, division.publishes)])
+    }
 
-    let flops = (2 * (key_size + value_size) * cells).saturating_mul(node.dst.rows());
-    let cost = Cost { bytes: 2 * (keys.elements() + values.elements()), flops };
-    let attending = kernel(shape.shader, shape.threads).with_all(shape.constants);
-    out.dispatch_costing(cost, attending, jobs * parts, arguments(false))?;
-    let Some(partial_sums) = partial_sums else { return Ok(()) };
-    let groups = (node.dst.elements() / 4).div_ceil(JOIN_THREADS.into());
-    let cost = Cost { bytes: partial_sums.region().bytes, flops: 0 };
-    out.dispatch_costing(cost, kernel(Shader::JoinParts, JOIN_THREADS), groups, arguments(true))
+    /// The kernel that is `joining` the parts touches nothing but them, the sinks and the result.
+    fn arguments(&self, division: &Division, joining: bool) -> Arguments {
+        let attending = |region: Region| Some(region).filter(|_| !joining);
+        let awaits = division.awaits_inputs && !joining;
+        let rows = |arguments: Arguments, rows: &Tensor| arguments.strides(rows, 1..4).uint(rows.shape[1]);
+        let mut arguments =
+            rows(Arguments::new().reads(attending(self.queries.region())).handed_over(awaits), &self.queries);
+        let arrivals = self.arrivals.filter(|_| !joining).map_or([None; 2], |both| both.map(Some));
+        for (cache, arrivals) in [&self.keys, &self.values].into_iter().zip(arrivals) {
+            arguments = match arrivals {
+                Some(arrivals) => rows(arguments.writes(arrivals.cache.region()), cache),
+                None => rows(arguments.reads(attending(cache.region())), cache),
+            };
+        }
+        for arrivals in arrivals {
+            let [rows, cells] = [arrivals.map(|new| new.rows.region()), arrivals.map(|new| new.cells.region())];
+            arguments = arguments.reads(rows).handed_over(awaits).reads(cells);
+        }
+        let arguments = arguments
+            .input(self.mask.as_ref().filter(|_| !joining))
+            .reads(self.sinks.map(|sinks| sinks.region()))
+            .reads(division.live_cells.and_then(attending));
+        let finishes = joining || division.parts == 1;
+        let [_, _, heads, batches] = self.queries.shape;
+        let arguments =
+            if joining { arguments.reads(division.partial_sums) } else { arguments.writes(division.partial_sums) }
+                .handed_over(division.hands_over_parts)
+                .writes(finishes.then(|| self.dst.region()))
+                .handed_over(finishes && division.publishes)
+                .uints(
+                    [division.parts, division.row_tiles, batches / self.values.shape[3]].into_iter().flat_map(divisor),
+                )
+                .uints([self.dst.rows(), self.arrivals.map_or(0, |[keys, _]| keys.cache.shape[1])])
+                .float(self.scale.get())
+                .float(self.softcap.get());
+        alibi::arguments(arguments, heads, self.max_bias.get())
+    }
 }
 
 fn check_shapes(
@@ -118,6 +230,10 @@ fn check_shapes(
     ensure(sinks.is_none_or(usable), "its sinks are not F32 with a value for each head")
 }
 
+fn is_readable(cache: &Tensor) -> bool {
+    cache.has_dense_rows() && cache.has_rows_aligned_to(16)
+}
+
 /// Keys or values as floats in aligned rows.
 fn readable(cache: &Tensor, out: &mut Emitter) -> Result<Tensor, Declined> {
     if cache.dtype.is_quantised() {
@@ -126,7 +242,7 @@ fn readable(cache: &Tensor, out: &mut Emitter) -> Result<Tensor, Declined> {
         return Ok(decoded);
     }
     ensure(cache.dtype.is_float(), "its cache holds integers")?;
-    if cache.has_dense_rows() && cache.has_rows_aligned_to(16) { Ok(*cache) } else { staged(cache, cache.dtype, out) }
+    if is_readable(cache) { Ok(*cache) } else { staged(cache, cache.dtype, out) }
 }
 
 fn live_cells(mask: &Tensor, cells: u64, tokens: u64, out: &mut Emitter) -> Result<Region, Declined> {

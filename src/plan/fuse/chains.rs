@@ -26,7 +26,7 @@ fn other_operand(node: &Node, source: usize, shape: [u64; 4]) -> Option<Tensor> 
 }
 
 /// The row numbers of a SET_ROWS that writes `count` whole rows of `length` into one matrix.
-fn row_numbers(node: &Node, length: u64, count: u64) -> Option<Tensor> {
+pub fn row_numbers(node: &Node, length: u64, count: u64) -> Option<Tensor> {
     let numbers = *node.source(1)?;
     let usable = matches!(numbers.dtype, DType::I32 | DType::I64) && numbers.shape == [count, 1, 1, 1];
     let one_matrix = node.dst.shape == [length, node.dst.rows(), 1, 1] && node.dst.has_dense_rows();

@@ -3,6 +3,7 @@
 //! A merged step stands where its last node stood. So no write moves, and the one thing to check is that what the
 //! earlier nodes read is still there by then.
 
+mod cache;
 mod chains;
 mod experts;
 
@@ -11,6 +12,7 @@ use rustc_hash::FxHashMap;
 use super::flow::{Flow, written_by};
 use crate::graph::{Binary, Graph, Node, Norm, Op, Real, SequenceOp, Tensor};
 use crate::kernel::Target;
+use crate::ops::attention::Attention;
 use crate::ops::experts::{Blend, Choice};
 use crate::ops::product::{InputNorm, Product};
 use crate::ops::rows::RowTransform;
@@ -30,6 +32,7 @@ pub enum Step {
     Rewritten(Box<Node>),
     Product(Box<Product>),
     Rows(Box<RowTransform>),
+    Attention(Box<Attention>),
     Choice(Box<Choice>),
     Blend(Box<Blend>),
     Window(Box<SlidingWindow>),
@@ -55,6 +58,7 @@ impl Step {
             Self::Rewritten(node) => ops::emit(node, out),
             Self::Product(product) => product.emit(out),
             Self::Rows(rows) => rows.emit(out),
+            Self::Attention(attention) => attention.emit(out),
             Self::Choice(choice) => choice.emit(out),
             Self::Blend(blend) => blend.emit(out),
             Self::Window(window) => window.emit(out),
@@ -64,7 +68,7 @@ impl Step {
 
     fn inputs(&self) -> Vec<&Tensor> {
         match self {
-            Self::Alone | Self::Merged | Self::Rewritten(_) | Self::Choice(_) => Vec::new(),
+            Self::Alone | Self::Merged | Self::Rewritten(_) | Self::Attention(_) | Self::Choice(_) => Vec::new(),
             Self::Product(product) => product.operands().chain([&product.activations]).collect(),
             Self::Rows(rows) => rows.inputs().collect(),
             Self::Blend(blend) => blend.inputs().collect(),
@@ -96,7 +100,7 @@ impl Step {
                 let own = [&gate.argument, &gate.factor];
                 races(&gate.dst, &mut own.into_iter(), &own.map(Some))
             }
-            Self::Alone | Self::Merged | Self::Rewritten(_) | Self::Choice(_) => false,
+            Self::Alone | Self::Merged | Self::Rewritten(_) | Self::Attention(_) | Self::Choice(_) => false,
         }
     }
 }
@@ -116,6 +120,8 @@ pub fn steps(graph: &Graph, flow: &Flow, target: &Target) -> Vec<Step> {
     let mut steps: Vec<Step> = nodes.iter().map(Step::of).collect();
     share_stages(&mut steps, flow);
     let mut fuser = Fuser { nodes, flow, target, steps, merged_into: (0..nodes.len()).collect() };
+    // First, or the products would take the cache writes.
+    (0..nodes.len()).for_each(|index| _ = fuser.merge_arrivals(index));
     for index in 0..nodes.len() {
         fuser.merge_choice(index);
         fuser.merge_blend(index);
@@ -130,8 +136,9 @@ pub fn steps(graph: &Graph, flow: &Flow, target: &Target) -> Vec<Step> {
 impl Fuser<'_> {
     /// Whether no step between `from` and `to`, other than `ignored`, writes to any of `inputs`.
     fn unchanged(&self, inputs: &[&Tensor], from: usize, to: usize, ignored: &[usize]) -> bool {
-        let running =
-            (from + 1..to).filter(|index| !matches!(self.steps[*index], Step::Merged) && !ignored.contains(index));
+        // A merged SET_ROWS still writes, only later.
+        let writes = |index: usize| !matches!(self.steps[index], Step::Merged) || self.nodes[index].op == Op::SetRows;
+        let running = (from + 1..to).filter(|index| writes(*index) && !ignored.contains(index));
         let mut written = running.flat_map(|index| written_by(&self.nodes[index]));
         to - from <= REACH && !written.any(|region| inputs.iter().any(|input| input.region().overlaps(region)))
     }
