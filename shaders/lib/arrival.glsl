@@ -7,13 +7,14 @@ shared bool arrived_last;
 // True in one of the `expected` workgroups, which then sees what the others stored through SharedF32x4.
 // The counter is left at zero for its next user.
 bool is_last_to_arrive(Address counter, uint expected) {
-    memoryBarrierBuffer();
-    barrier();
+    // One invocation's fence covers its whole workgroup, and costs far less than a fence in each.
+    const int STORAGE = gl_StorageSemanticsBuffer | gl_StorageSemanticsShared;
+    controlBarrier(gl_ScopeWorkgroup, gl_ScopeWorkgroup, STORAGE, gl_SemanticsAcquireRelease);
     if (THREAD == 0) {
-        arrived_last = atomicAdd(Counter(counter).v, 1) == expected - 1;
-        if (arrived_last) Counter(counter).v = 0;
+        uint before = atomicAdd(Counter(counter).v, 1, gl_ScopeDevice, gl_StorageSemanticsBuffer, gl_SemanticsAcquireRelease);
+        arrived_last = before == expected - 1;
+        if (before == expected - 1) Counter(counter).v = 0;
     }
-    barrier();
-    if (arrived_last) memoryBarrierBuffer();
+    controlBarrier(gl_ScopeWorkgroup, gl_ScopeWorkgroup, STORAGE, gl_SemanticsAcquireRelease);
     return arrived_last;
 }

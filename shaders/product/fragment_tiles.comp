@@ -118,8 +118,8 @@ bool gather_parts(uint tile, uint part) {
     }
     if (!is_last_to_arrive(advance(args.arrivals, tile, 4), parts)) return false;
 
-    // Small tiles read several parts at once, or they would only wait for one load after another.
-    const uint AT_ONCE = ROW_BLOCKS * COLUMN_BLOCKS >= 8 ? 1 : 8 / (ROW_BLOCKS * COLUMN_BLOCKS);
+    // As many parts as the registers hold are read at once, or each would wait for the one before.
+    const uint AT_ONCE = ROW_BLOCKS == 1 ? 8 / (COLUMN_BLOCKS / 2 + 1) : COLUMN_BLOCKS <= 4 ? 4 : 2;
     [[dont_unroll]] for (uint start = 0; start < parts; start += AT_ONCE) [[unroll]] for (uint n = 0; n < AT_ONCE; n++) {
         Address at = advance(first, start + n, PART_BYTES);
         [[unroll]] for (uint i = 0; i < ROW_BLOCKS; i++) [[unroll]] for (uint j = 0; j < COLUMN_BLOCKS; j++) {

@@ -21,6 +21,7 @@ pub fn launch(product: &mut Product, out: &mut Emitter) -> Result<Launch, Declin
     if uses_fragments(product, out.target) { fragments(product, out) } else { portable::launch(product, out) }
 }
 
+const MOST_NARROW_BLOCKS: u64 = 3;
 /// Wider tiles run long enough not to notice a barrier.
 const MOST_HANDOVER_BLOCKS: u64 = 3;
 /// Wider tiles have no registers to spare for the next span, nor shared memory for a whole one.
@@ -46,7 +47,9 @@ impl Tiling {
         let column_blocks = if column_tiles > 2 { 8 } else { columns.div_ceil(8 * column_tiles) };
         let tiling = match column_blocks {
             // These wait for memory, and need many loads in flight.
-            ..=2 => Self { row_blocks: 1, column_blocks, warps: 8, stage_runs: 4, prefetch: true, per_core: 2 },
+            _ if column_blocks <= MOST_NARROW_BLOCKS => {
+                Self { row_blocks: 1, column_blocks, warps: 8, stage_runs: 4, prefetch: true, per_core: 2 }
+            }
             // These wait for shared memory, so each value read from it serves two blocks of rows.
             _ => {
                 let warps = if column_tiles > 1 && product.routing.is_none() { 8 } else { 4 };
