@@ -74,13 +74,12 @@ impl Tensor {
         if !self.shape[0].is_multiple_of(block_values) {
             return None;
         }
-        if self.shape.contains(&0) {
-            return Some(0);
-        }
         let blocks = [self.shape[0] / block_values, self.shape[1], self.shape[2], self.shape[3]];
-        (0..4).try_fold(u64::from(storage.block_bytes), |bytes, axis| {
-            bytes.checked_add((blocks[axis] - 1).checked_mul(self.strides[axis])?)
-        })
+        let bytes = (0..4).try_fold(u64::from(storage.block_bytes), |bytes, axis| {
+            bytes.checked_add(blocks[axis].saturating_sub(1).checked_mul(self.strides[axis])?)
+        })?;
+        // An empty tensor fits any buffer, but its strides are still added to addresses.
+        if self.shape.contains(&0) { (bytes < 1 << 62).then_some(0) } else { Some(bytes) }
     }
 
     /// Everything from the first byte to the last, gaps included.

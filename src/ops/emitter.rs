@@ -42,11 +42,14 @@ impl Temporaries {
 const MOST_PUBLISHED_BYTES: u64 = 2 << 20;
 /// How many results [`Emitter::derive`] remembers.
 const REMEMBERED: usize = 8;
+/// Ops that work in parts would otherwise plan an absurd shape until memory ran out.
+const MOST_DISPATCHES_AN_OP: usize = 1 << 16;
 
 pub struct Emitter<'a> {
     pub target: &'a Target,
     pub temporaries: Temporaries,
     pub dispatches: Vec<Dispatch>,
+    dispatches_before_op: usize,
     next_counter: u64,
     /// The addresses of the temporaries that their writers publish.
     published: FxHashSet<u64>,
@@ -60,10 +63,15 @@ impl<'a> Emitter<'a> {
             target,
             temporaries: Temporaries::default(),
             dispatches: Vec::new(),
+            dispatches_before_op: 0,
             next_counter: 0,
             published: FxHashSet::default(),
             derived: Vec::new(),
         }
+    }
+
+    pub fn start_op(&mut self) {
+        self.dispatches_before_op = self.dispatches.len();
     }
 
     /// Adds a dispatch whose cost is moving the memory that it names.
@@ -79,6 +87,7 @@ impl<'a> Emitter<'a> {
         groups: u64,
         arguments: Arguments,
     ) -> Result<(), Declined> {
+        ensure(self.dispatches.len() - self.dispatches_before_op < MOST_DISPATCHES_AN_OP, "it has too many parts")?;
         ensure(kernel.shader.exists(), "no kernel reads this type")?;
         ensure(arguments.fit(), "a size or stride is 2^32 or more")?;
         ensure(groups * u64::from(kernel.threads) <= u32::MAX.into(), "it needs 2^32 or more threads")?;

@@ -88,6 +88,7 @@ pub fn emit(node: &Node, out: &mut Emitter) -> Result<(), Declined> {
     if is_idle(node)? {
         return Ok(());
     }
+    out.start_op();
     let (dst, source) = (&node.dst, sources(node).map(|[first]| first));
     match node.op {
         Op::Binary(op) => arithmetic::combine(op, sources(node)?, dst, out),

@@ -29,6 +29,7 @@ pub fn patch(node: &Node, patch: Patch, out: &mut Emitter) -> Result<(), Decline
     let place = Tensor { shape: piece.shape, strides, address: dst.address + u64::from(patch.offset), ..*dst };
     let end = place.checked_bytes().and_then(|bytes| bytes.checked_add(patch.offset.into()));
     ensure(end.is_some_and(|end| end <= dst.region().bytes), "its patch reaches outside the result")?;
+    ensure(!overlaps_itself(&place), "the rows of its patch overlap")?;
     if (base.address, base.strides) != (dst.address, dst.strides) {
         copy(base, dst, out)?;
     }
@@ -37,4 +38,16 @@ pub fn patch(node: &Node, patch: Patch, out: &mut Emitter) -> Result<(), Decline
     } else {
         copy(piece, &place, out)
     }
+}
+
+/// Whether a step along some axis lands within the span of those with shorter steps.
+fn overlaps_itself(tensor: &Tensor) -> bool {
+    let mut axes = [0, 1, 2, 3].map(|axis| (tensor.strides[axis], tensor.shape[axis].saturating_sub(1)));
+    axes.sort_unstable();
+    let mut span = tensor.dtype.bytes_for(1);
+    axes.into_iter().filter(|&(_, steps)| steps > 0).any(|(stride, steps)| {
+        let lands_within = stride < span;
+        span += stride * steps;
+        lands_within
+    })
 }
