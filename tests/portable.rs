@@ -121,7 +121,7 @@ fn products_of_integers() {
 #[test]
 fn products_of_floats() {
     check_product(&mut without_matrices(1), DType::Q6_K, [256, 33, 9], false, FLOATS);
-    check_product(&mut without_matrices(4), DType::F32, [1100, 40, 20], false, FLOATS);
+    check_product(&mut without_matrices(32), DType::F32, [1100, 40, 20], false, FLOATS);
     check_routed_product(&mut without_matrices(1), DType::F16, [37, 18, 11], FLOATS);
 }
 

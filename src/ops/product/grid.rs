@@ -3,12 +3,11 @@
 use super::{Launch, Product};
 use crate::graph::Region;
 use crate::kernel::{Arguments, Kernel, Shader, Target};
-use crate::ops::format::SPAN_VALUES;
 use crate::ops::{Declined, Emitter, ensure};
 
-/// What a workgroup's start and end cost, and what sharing a tile adds, in spans of its main loop.
-const FIXED_SPANS: f64 = 1.5;
-const SHARING_SPANS: f64 = 1.5;
+/// What a workgroup's start and end cost, and what sharing a tile adds, in beats.
+const FIXED_BEATS: f64 = 1.5;
+const SHARING_BEATS: f64 = 1.5;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Grid {
@@ -17,6 +16,8 @@ pub struct Grid {
     pub columns: u64,
     /// How many workgroups a core has registers for.
     pub per_core: u64,
+    /// A *beat* of the main loop takes about as long in every kernel. These are the values of a row in one.
+    pub beat_values: u64,
 }
 
 impl Grid {
@@ -43,28 +44,28 @@ impl Grid {
     /// Whether every core of the product's share gets a workgroup, with the rows in as many parts as pay.
     pub fn fills_device(self, product: &Product, target: &Target) -> bool {
         let tiles = product.pairs().div_ceil(self.pairs) * product.column_sets(self.columns);
-        tiles * most_parts(product) >= product.share_of(target.cores.into())
+        tiles * self.most_parts(product) >= product.share_of(target.cores.into())
     }
 
-    /// Among how many workgroups each tile's spans are divided, so that no wave of them leaves the device half empty.
+    /// Among how many workgroups each tile's rows are divided, so that no wave of them leaves the device half empty.
     fn parts(self, product: &Product, tiles: u64, target: &Target) -> u64 {
         let at_once = product.share_of(u64::from(target.cores) * self.per_core).max(1);
-        let spans = spans(product);
+        let beats = self.beats(product);
         let time = |parts: u64| {
-            let sharing = if parts > 1 { SHARING_SPANS + 0.1 * parts as f64 } else { 0.0 };
-            (tiles * parts).div_ceil(at_once) as f64 * (spans.div_ceil(parts) as f64 + FIXED_SPANS + sharing)
+            let sharing = if parts > 1 { SHARING_BEATS + 0.1 * parts as f64 } else { 0.0 };
+            (tiles * parts).div_ceil(at_once) as f64 * (beats.div_ceil(parts) as f64 + FIXED_BEATS + sharing)
         };
-        let most = most_parts(product).min(2 * at_once / tiles).max(1);
+        let most = self.most_parts(product).min(2 * at_once / tiles).max(1);
         (1..=most).min_by(|&a, &b| time(a).total_cmp(&time(b))).unwrap_or(1)
     }
-}
 
-fn spans(product: &Product) -> u64 {
-    product.weights.shape[0].div_ceil(SPAN_VALUES)
-}
+    fn beats(self, product: &Product) -> u64 {
+        product.weights.shape[0].div_ceil(self.beat_values)
+    }
 
-fn most_parts(product: &Product) -> u64 {
-    spans(product).div_ceil(3).min(16)
+    fn most_parts(self, product: &Product) -> u64 {
+        self.beats(product).div_ceil(3).min(16)
+    }
 }
 
 /// The number of column tiles of `width`, and with routing the table that says which columns they hold.

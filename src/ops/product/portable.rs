@@ -4,6 +4,7 @@
 use super::grid::Grid;
 use super::{Launch, Product, columns, tiles};
 use crate::kernel::{Matrices, Shader, Target};
+use crate::ops::format::SPAN_VALUES;
 use crate::ops::{Declined, Emitter, has_f32x4_rows};
 
 /// A staged line with its padding.
@@ -24,6 +25,9 @@ const COLUMN_BLOCKS: u64 = 4;
 /// How many invocations keep a core busy, with tiles of up to 16 columns and with wider ones.
 const NARROW_PER_CORE: u64 = 512;
 const WIDE_PER_CORE: u64 = 256;
+/// At least a third of a round, so that no part is empty.
+const INTEGER_BEAT_VALUES: u64 = 128;
+const PLAIN_BEAT_VALUES: u64 = 64;
 
 /// What the sums are made with.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,7 +53,7 @@ impl Arithmetic {
             Self::Integers => [LINE_BYTES + 8 * 8, columns::STRETCH_BYTES + 16, 0],
             Self::Floats => [LINE_BYTES, LINE_BYTES, 0],
         };
-        let Grid { pairs, columns, .. } = tiling.grid();
+        let [pairs, columns] = tiling.size();
         // A column also has its number and its factor, and the workgroup a flag.
         2 * pairs * per_row + columns * (per_column + 8) + tiling.threads() * per_thread + 16
     }
@@ -84,7 +88,7 @@ pub fn packs_columns(product: &Product, target: &Target) -> bool {
 
 /// Whether even the smallest tiles would leave cores idle.
 pub fn is_too_small(product: &Product, target: &Target) -> bool {
-    !Tiling::SMALLEST.grid().fills_device(product, target)
+    !Tiling::SMALLEST.grid(Arithmetic::Floats).fills_device(product, target)
 }
 
 pub fn launch(product: &mut Product, out: &mut Emitter) -> Result<Launch, Declined> {
@@ -101,7 +105,7 @@ pub fn launch(product: &mut Product, out: &mut Emitter) -> Result<Launch, Declin
             (Shader::PlainTiles { format }, product.activations, vec![aligned.into()])
         }
     };
-    let grid = tiling.grid();
+    let grid = tiling.grid(arithmetic);
     let constants = [&[grid.pairs, grid.columns][..], &tiling.own, &own_constants].concat();
     Ok(Launch { constants, activations, ..grid.launch(product, shader, tiling.threads() as u32, out)? })
 }
@@ -129,14 +133,14 @@ impl Tiling {
         }
         let fitting = std::iter::successors(Some(largest), |tiling| tiling.halved(smallest)).filter(|&tiling| {
             arithmetic.shared_bytes(tiling, target) <= product.shared_bytes(target)
-                && (tiling.grid().columns..=target.max_threads.into()).contains(&tiling.threads())
+                && (tiling.size()[1]..=target.max_threads.into()).contains(&tiling.threads())
         });
-        fitting.clone().find(|tiling| tiling.grid().fills_device(product, target)).or(fitting.last())
+        fitting.clone().find(|tiling| tiling.grid(arithmetic).fills_device(product, target)).or(fitting.last())
     }
 
     /// Keeps the tile near a square, which loads the least, and its invocations for as long as it can.
     fn halved(mut self, smallest: Self) -> Option<Self> {
-        let Grid { pairs, columns, .. } = self.grid();
+        let [pairs, columns] = self.size();
         let sides = if 2 * pairs > columns { [0, 1] } else { [1, 0] };
         match sides.into_iter().find(|&side| self.own[side] > smallest.own[side]) {
             Some(side) => self.own[side] /= 2,
@@ -149,9 +153,18 @@ impl Tiling {
         self.threads[0] * self.threads[1]
     }
 
-    fn grid(self) -> Grid {
-        let [pairs, columns] = [0, 1].map(|side| self.threads[side] * self.own[side]);
+    fn size(self) -> [u64; 2] {
+        [0, 1].map(|side| self.threads[side] * self.own[side])
+    }
+
+    fn grid(self, arithmetic: Arithmetic) -> Grid {
+        let [pairs, columns] = self.size();
+        let beat_values = match arithmetic {
+            Arithmetic::Matrices(_) => SPAN_VALUES,
+            Arithmetic::Integers => INTEGER_BEAT_VALUES,
+            Arithmetic::Floats => PLAIN_BEAT_VALUES,
+        };
         let per_core = if columns <= 16 { NARROW_PER_CORE } else { WIDE_PER_CORE };
-        Grid { pairs, columns, per_core: per_core.div_ceil(self.threads()) }
+        Grid { pairs, columns, per_core: per_core.div_ceil(self.threads()), beat_values }
     }
 }

@@ -4,6 +4,7 @@ use super::grid::Grid;
 use super::{Launch, Product, columns, portable};
 use crate::graph::{DType, Tensor};
 use crate::kernel::{Matrices, Shader, Target};
+use crate::ops::format::SPAN_VALUES;
 use crate::ops::{Declined, Emitter};
 
 /// Matrix units round the weights to f16. That suits a model's weights, but not any value that F32 or BF16 can hold.
@@ -70,7 +71,8 @@ impl Tiling {
     }
 
     fn grid(self) -> Grid {
-        Grid { pairs: 8 * self.row_blocks * self.warps, columns: 8 * self.column_blocks, per_core: self.per_core }
+        let (pairs, columns) = (8 * self.row_blocks * self.warps, 8 * self.column_blocks);
+        Grid { pairs, columns, per_core: self.per_core, beat_values: SPAN_VALUES }
     }
 }
 
