@@ -1,6 +1,7 @@
 // Attention for many rows over an f16 cache, on matrix units of unknown layout. The workgroup shares each step's keys
 // and values. A subgroup holds M rows, and passes their scores through shared memory to weigh them: there a *team* of
 // its invocations takes a row, and each member OWN_CELLS of the cells.
+#pragma variants ROLLED
 #include "lib/kernel.glsl"
 #include "lib/turns.glsl"
 #include "attention/portable.glsl"
@@ -30,6 +31,12 @@ shared uvec4 values[STEP_CELLS * VALUE_LINE];
 shared vec4 scores[TILE_ROWS * SCORE_LINE];
 shared uvec4 weights[TILE_ROWS * WEIGHT_LINE];
 
+#if ROLLED
+#define FOR_EACH(function, count) for (uint n = 0; n < hidden(count); n++) function(n);
+#else
+#define FOR_EACH SPELL_OUT
+#endif
+
 #define FIRST_ROW (gl_SubgroupID * M)
 #define OWN_ROW (FIRST_ROW + gl_SubgroupInvocationID / TEAM_SIZE)
 #define OWN_CELL (gl_SubgroupInvocationID % TEAM_SIZE * OWN_CELLS)
@@ -37,27 +44,29 @@ shared uvec4 weights[TILE_ROWS * WEIGHT_LINE];
 #define OWN_WEIGHTS(n) weights[OWN_ROW * WEIGHT_LINE + OWN_CELL / 8 + (n)]
 
 Eight held_keys[KEY_TURNS], held_values[VALUE_TURNS];
-Left queries[KEY_BLOCKS];
-Sums sums[VALUE_BLOCKS];
+Left queries[KEY_BLOCKS], step_weights[STEP_CELLS / K];
+Sums products[CELL_BLOCKS], fades, sums[VALUE_BLOCKS];
 vec4 biases[OWN_CELLS / 4];
 float largest, total;
 
-void load_queries() {
-    const uint AT_ONCE = STEP_CELLS / K, PASSES = (KEY_BLOCKS + AT_ONCE - 1) / AT_ONCE;
-    uvec4 halves[PASSES][OWN_CELLS / 8];
-    [[unroll]] for (uint pass = 0; pass < PASSES; pass++) [[unroll]] for (uint i = 0; i < OWN_CELLS / 8; i++) {
+const uint PASS_BLOCKS = STEP_CELLS / K, PASSES = (KEY_BLOCKS + PASS_BLOCKS - 1) / PASS_BLOCKS;
+uvec4 query_halves[PASSES][OWN_CELLS / 8];
+
+void convert_queries(uint pass) {
+    [[unroll]] for (uint i = 0; i < OWN_CELLS / 8; i++) {
         uint n = (pass * STEP_CELLS + OWN_CELL) / 8 + i;
         mat2x4 query = scaled_query(load_query(OWN_ROW, n), n);
-        halves[pass][i] = to_halves(query[0], query[1]);
+        query_halves[pass][i] = to_halves(query[0], query[1]);
     }
-    [[unroll]] for (uint block = 0; block < loop_end(KEY_BLOCKS); block++) {
-        if (block % AT_ONCE == 0) {
-            subgroup_barrier();
-            [[unroll]] for (uint i = 0; i < OWN_CELLS / 8; i++) OWN_WEIGHTS(i) = halves[block / AT_ONCE][i];
-            subgroup_barrier();
-        }
-        coopMatLoad(queries[block], weights, FIRST_ROW * WEIGHT_LINE + block % AT_ONCE * (K / 8), WEIGHT_LINE, BY_ROWS);
+}
+
+void take_queries(uint block) {
+    if (block % PASS_BLOCKS == 0) {
+        subgroup_barrier();
+        [[unroll]] for (uint i = 0; i < OWN_CELLS / 8; i++) OWN_WEIGHTS(i) = query_halves[block / PASS_BLOCKS][i];
+        subgroup_barrier();
     }
+    coopMatLoad(queries[block], weights, FIRST_ROW * WEIGHT_LINE + block % PASS_BLOCKS * (K / 8), WEIGHT_LINE, BY_ROWS);
 }
 
 void load_cells(uint first) {
@@ -83,20 +92,26 @@ void stage_cells(bool masked, uint first) {
     }
 }
 
-void multiply_keys() {
-    Sums products[CELL_BLOCKS];
-    [[unroll]] for (uint j = 0; j < CELL_BLOCKS; j++) products[j] = Sums(0);
-    [[unroll]] for (uint n = 0; n < loop_end(KEY_BLOCKS * CELL_BLOCKS); n++) {
-        uint block = n / CELL_BLOCKS, j = n % CELL_BLOCKS;
+void multiply_key_block(uint block) {
+    [[unroll]] for (uint j = 0; j < CELL_BLOCKS; j++) {
         Right right;
         coopMatLoad(right, keys, j * N * KEY_LINE + block * (K / 8), KEY_LINE, BY_COLUMNS);
         products[j] = coopMatMulAdd(queries[block], right, products[j]);
     }
+}
+
+void multiply_keys() {
+    [[unroll]] for (uint j = 0; j < CELL_BLOCKS; j++) products[j] = Sums(0);
+    FOR_EACH(multiply_key_block, KEY_BLOCKS)
     [[unroll]] for (uint j = 0; j < CELL_BLOCKS; j++) {
         coopMatStore(products[j], scores, FIRST_ROW * SCORE_LINE + j * (N / 4), SCORE_LINE, BY_ROWS);
     }
     subgroup_barrier();
 }
+
+void clear_sums(uint j) { sums[j] = Sums(0); }
+
+void fade_sums(uint j) { sums[j] = sums[j] * fades; }
 
 // Turns the scores into weights, and fades the earlier sums to match.
 void weigh() {
@@ -113,25 +128,27 @@ void weigh() {
         total += dot(low + high, vec4(1));
         OWN_WEIGHTS(i) = to_halves(low, high);
     }
-    [[unroll]] for (uint i = 0; i < min(OWN_CELLS, N) / 4; i++) OWN_SCORES(i) = vec4(fade);
+    [[unroll]] for (uint i = 0; i < (OWN_CELLS < N ? OWN_CELLS : N) / 4; i++) OWN_SCORES(i) = vec4(fade);
     subgroup_barrier();
     // The largest scores soon stop growing.
     if (subgroupAll(fade == 1)) return;
-    Sums fades;
     coopMatLoad(fades, scores, FIRST_ROW * SCORE_LINE, SCORE_LINE, BY_ROWS);
-    [[unroll]] for (uint j = 0; j < loop_end(VALUE_BLOCKS); j++) sums[j] = sums[j] * fades;
+    FOR_EACH(fade_sums, VALUE_BLOCKS)
+}
+
+void multiply_value_block(uint j) {
+    [[unroll]] for (uint block = 0; block < STEP_CELLS / K; block++) {
+        Right right;
+        coopMatLoad(right, values, block * K * VALUE_LINE + j * (N / 8), VALUE_LINE, BY_ROWS);
+        sums[j] = coopMatMulAdd(step_weights[block], right, sums[j]);
+    }
 }
 
 void multiply_values() {
-    [[unroll]] for (uint block = 0; block < loop_end(STEP_CELLS / K); block++) {
-        Left left;
-        coopMatLoad(left, weights, FIRST_ROW * WEIGHT_LINE + block * (K / 8), WEIGHT_LINE, BY_ROWS);
-        [[unroll]] for (uint j = 0; j < loop_end(VALUE_BLOCKS); j++) {
-            Right right;
-            coopMatLoad(right, values, block * K * VALUE_LINE + j * (N / 8), VALUE_LINE, BY_ROWS);
-            sums[j] = coopMatMulAdd(left, right, sums[j]);
-        }
+    [[unroll]] for (uint block = 0; block < STEP_CELLS / K; block++) {
+        coopMatLoad(step_weights[block], weights, FIRST_ROW * WEIGHT_LINE + block * (K / 8), WEIGHT_LINE, BY_ROWS);
     }
+    FOR_EACH(multiply_value_block, VALUE_BLOCKS)
 }
 
 void attend(Cells cells, uint first) {
@@ -152,18 +169,13 @@ void attend(Cells cells, uint first) {
     multiply_values();
 }
 
-void store_rows() {
-    total = cluster_sum(total, TEAM_SIZE);
-    [[unroll]] for (uint first_block = 0; first_block < loop_end(VALUE_BLOCKS); first_block += CELL_BLOCKS) {
-        subgroup_barrier();
-        [[unroll]] for (uint j = 0; j < min(CELL_BLOCKS, VALUE_BLOCKS - first_block); j++) {
-            coopMatStore(sums[first_block + j], scores, FIRST_ROW * SCORE_LINE + j * (N / 4), SCORE_LINE, BY_ROWS);
-        }
-        subgroup_barrier();
-        [[dont_unroll]] for (uint i = 0; i < OWN_CELLS / 4; i++) {
-            uint element = first_block * N + OWN_CELL + 4 * i, first = job.slice * SLICE_SIZE + element;
-            if (element < SLICE_SIZE) store_part(job, OWN_ROW, first, OWN_SCORES(i), largest, total);
-        }
+void store_block(uint j) {
+    subgroup_barrier();
+    coopMatStore(sums[j], scores, FIRST_ROW * SCORE_LINE, SCORE_LINE, BY_ROWS);
+    subgroup_barrier();
+    [[dont_unroll]] for (uint n = gl_SubgroupInvocationID % TEAM_SIZE; n < N / 4; n += TEAM_SIZE) {
+        uint first = job.slice * SLICE_SIZE + j * N + 4 * n;
+        store_part(job, OWN_ROW, first, scores[OWN_ROW * SCORE_LINE + n], largest, total);
     }
 }
 
@@ -172,11 +184,13 @@ void main() {
     forget_seen_cells();
     Cells cells = cells_of(job, TILE_ROWS, STEP_CELLS);
     load_cells(cells.first);
-    load_queries();
-    [[unroll]] for (uint j = 0; j < loop_end(VALUE_BLOCKS); j++) sums[j] = Sums(0);
+    FOR_EACH(convert_queries, PASSES)
+    FOR_EACH(take_queries, KEY_BLOCKS)
+    FOR_EACH(clear_sums, VALUE_BLOCKS)
     largest = NO_SCORE;
     total = 0;
     barrier();
     [[dont_unroll]] for (uint first = cells.first; first < cells.end; first += STEP_CELLS) attend(cells, first);
-    store_rows();
+    total = cluster_sum(total, TEAM_SIZE);
+    FOR_EACH(store_block, VALUE_BLOCKS)
 }

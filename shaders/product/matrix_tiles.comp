@@ -18,6 +18,7 @@ layout(constant_id = 24) const uint K = 16;
 
 // The elements of a matrix of sums that an invocation finishes.
 const uint OWN_SUMS = M * N / SUBGROUP_SIZE, COLUMN_BLOCKS = OWN_COLUMNS / OWN_SUMS;
+const uint BLOCKS = 2 * OWN_PAIRS * COLUMN_BLOCKS;
 const uint ROW_SUBGROUPS = TILE_PAIRS / (OWN_PAIRS * N), ROW_ABREAST = QUANTISED ? 4 : 8;
 const uint ROW_TURNS = TURNS(TILE_ROWS, ROW_ABREAST), COLUMN_TURNS = TURNS(TILE_COLUMNS, 8);
 
@@ -31,7 +32,8 @@ shared float results[SUBGROUPS * M * N];
 Row rows[ROW_TURNS];
 Address columns[COLUMN_TURNS];
 uvec4 held_columns[COLUMN_TURNS];
-Sums sums[OWN_PAIRS][2][COLUMN_BLOCKS];
+// By block of columns, then by block of pairs, then by row of the pair.
+Sums sums[BLOCKS];
 
 #if QUANTISED
 
@@ -85,33 +87,40 @@ void store_step(uint span, uint step) {
     }
 }
 
-void multiply_pieces(uint piece) {
-    Right right[OWN_PAIRS][2];
+Right right[2 * OWN_PAIRS];
+
+void multiply_block(uint piece, uint j) {
+    if (j > 0 && !has_column(FIRST_COLUMN + j * M)) return;
+    Left left;
+    coopMatLoad(left, column_pieces, (FIRST_COLUMN + j * M) * LINE + piece, LINE, BY_ROWS);
     [[unroll]] for (uint i = 0; i < 2 * OWN_PAIRS; i++) {
-        uint line = FIRST_PAIR + (i / 2 * N + i % 2 * TILE_PAIRS);
-        coopMatLoad(right[i / 2][i % 2], row_pieces, line * LINE + piece, LINE, BY_COLUMNS);
-    }
-    [[unroll]] for (uint j = 0; j < COLUMN_BLOCKS; j++) {
-        if (j > 0 && !has_column(FIRST_COLUMN + j * M)) continue;
-        Left left;
-        coopMatLoad(left, column_pieces, (FIRST_COLUMN + j * M) * LINE + piece, LINE, BY_ROWS);
-        [[unroll]] for (uint i = 0; i < 2 * OWN_PAIRS; i++) {
-            sums[i / 2][i % 2][j] = coopMatMulAdd(left, right[i / 2][i % 2], sums[i / 2][i % 2][j]);
-        }
+        sums[2 * OWN_PAIRS * j + i] = coopMatMulAdd(left, right[i], sums[2 * OWN_PAIRS * j + i]);
     }
 }
 
 void multiply_step() {
-    [[unroll]] for (uint piece = 0; piece < loop_end(8); piece += K / 8) multiply_pieces(piece);
+    [[unroll]] for (uint piece = 0; piece < (SUBGROUP_SIZE > 8 ? 8 : hidden(8)); piece += K / 8) {
+        [[unroll]] for (uint i = 0; i < 2 * OWN_PAIRS; i++) {
+            uint line = FIRST_PAIR + (i / 2 * N + i % 2 * TILE_PAIRS);
+            coopMatLoad(right[i], row_pieces, line * LINE + piece, LINE, BY_COLUMNS);
+        }
+        multiply_block(piece, 0);
+        if (COLUMN_BLOCKS > 1) multiply_block(piece, 1);
+        if (COLUMN_BLOCKS > 2) multiply_block(piece, 2);
+        if (COLUMN_BLOCKS > 3) multiply_block(piece, 3);
+    }
 }
 
-void take_totals(uint i, uint which, uint j) {
+void take_totals(uint block) {
     uint first = gl_SubgroupID * M * N;
     subgroup_barrier();
-    coopMatStore(sums[i][which][j], results, first, N, BY_ROWS);
+    coopMatStore(sums[block], results, first, N, BY_ROWS);
     subgroup_barrier();
     [[unroll]] for (uint n = 0; n < OWN_SUMS; n++) {
-        totals[i][j * OWN_SUMS + n][which] = results[first + gl_SubgroupInvocationID + n * SUBGROUP_SIZE];
+        float sum = results[first + gl_SubgroupInvocationID + n * SUBGROUP_SIZE];
+        uint i = block / 2 % OWN_PAIRS, j = block / (2 * OWN_PAIRS) * OWN_SUMS + n;
+        if (block % 2 == 0) totals[i][j].x = sum;
+        else totals[i][j].y = sum;
     }
 }
 
@@ -122,13 +131,9 @@ void main() {
         columns[turn] = column_of_line(line_in_turn(turn, 8)) + 16 * (THREAD % 8);
     }
     load_column_factors(round_count() * SPAN_VALUES * 2);
-    [[unroll]] for (uint i = 0; i < 2 * OWN_PAIRS; i++) [[unroll]] for (uint j = 0; j < COLUMN_BLOCKS; j++) {
-        sums[i / 2][i % 2][j] = Sums(0);
-    }
+    [[unroll]] for (uint block = 0; block < BLOCKS; block++) sums[block] = Sums(0);
     multiply_part();
-    [[unroll]] for (uint i = 0; i < 2 * OWN_PAIRS; i++) [[unroll]] for (uint j = 0; j < COLUMN_BLOCKS; j++) {
-        take_totals(i / 2, i % 2, j);
-    }
+    SPELL_OUT(take_totals, BLOCKS)
     uvec2 own = uvec2(FIRST_PAIR + gl_SubgroupInvocationID % N, FIRST_COLUMN + gl_SubgroupInvocationID / N);
     finish_tile(own, uvec2(N, SUBGROUP_SIZE / N));
 }

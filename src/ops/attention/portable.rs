@@ -21,8 +21,8 @@ const TILED_PER_CORE: u64 = 2;
 const MATRIX_SUBGROUPS: u64 = 8;
 const MATRIX_STEP_CELLS: u64 = 32;
 const MATRIX_PER_CORE: u64 = 1;
-/// The queries stay in registers.
-const MOST_MATRIX_KEY_SIZE: u64 = 256;
+/// The matrices in which the queries stay.
+const MOST_KEY_BLOCKS: u64 = 16;
 
 /// The widest slice of the values that a workgroup of the two kernels for many rows sums.
 const SLICE_SIZE: u64 = 128;
@@ -33,7 +33,7 @@ pub fn shape(rows: u64, keys: &Tensor, values: &Tensor, target: &Target) -> Shap
     let mut shape = if rows <= MOST_STREAMED_ROWS {
         streaming(rows, sizes, target)
     } else {
-        let suitable = keys.dtype == DType::F16 && values.dtype == DType::F16 && sizes[0] <= MOST_MATRIX_KEY_SIZE;
+        let suitable = keys.dtype == DType::F16 && values.dtype == DType::F16;
         suitable.then(|| on_matrices(rows, sizes, target)).flatten().unwrap_or_else(|| tiled(rows, sizes, target))
     };
     shape.constants.splice(..0, [keys.dtype as u64, values.dtype as u64]);
@@ -88,6 +88,7 @@ fn tiled(rows: u64, [_, value_size]: [u64; 2], target: &Target) -> Shape {
 fn on_matrices(rows: u64, [key_size, value_size]: [u64; 2], target: &Target) -> Option<Shape> {
     let Matrices::Opaque { m, n, k } = target.matrices else { return None };
     let [m, n, k] = [m, n, k].map(u64::from);
+    (key_size <= MOST_KEY_BLOCKS * k).then_some(())?;
     let subgroup = u64::from(target.subgroup_size);
     // Each member of a row's team takes at least eight cells, and not so many that it runs out of registers.
     let step_cells = MATRIX_STEP_CELLS.min(2 * subgroup).max(8 * subgroup / m).max(n).max(k);
@@ -102,7 +103,8 @@ fn on_matrices(rows: u64, [key_size, value_size]: [u64; 2], target: &Target) -> 
     let subgroups =
         halvings(rows.div_ceil(m).next_power_of_two().clamp(MATRIX_SUBGROUPS / 2, MATRIX_SUBGROUPS), 2).find(fits)?;
     Some(Shape {
-        shader: Shader::MatrixAttention,
+        // Such narrow subgroups are a CPU's.
+        shader: Shader::MatrixAttention { rolled: subgroup <= 8 },
         threads: (subgroups * subgroup) as u32,
         constants: vec![m, n, k, step_cells, slice_size],
         tile_rows: subgroups * m,

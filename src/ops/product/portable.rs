@@ -22,6 +22,7 @@ const ROW_SUBGROUPS: u64 = 4;
 const COLUMN_SUBGROUPS: u64 = 2;
 const PAIR_BLOCKS: u64 = 1;
 const COLUMN_BLOCKS: u64 = 4;
+const _: () = assert!(PAIR_BLOCKS <= 2 && COLUMN_BLOCKS <= 4, "`matrix_tiles.comp` spells out no more");
 /// How many invocations keep a core busy, with tiles of up to 16 columns and with wider ones.
 const NARROW_PER_CORE: u64 = 512;
 const WIDE_PER_CORE: u64 = 256;
