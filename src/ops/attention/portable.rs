@@ -7,11 +7,11 @@ use crate::kernel::{Matrices, Shader, Target};
 
 /// Up to this many rows, reading the cells again for every few costs less than sharing them.
 const MOST_STREAMED_ROWS: u64 = 8;
-const STREAMING_THREADS: u64 = 256;
+const STREAMING_THREADS: u64 = 128;
 /// The registers in which an invocation keeps queries and sums.
 const STREAMING_REGISTERS: u64 = 64;
 const STREAMING_PART_CELLS: u64 = 64;
-const STREAMING_PER_CORE: u64 = 2;
+const STREAMING_PER_CORE: u64 = 4;
 
 const TILED_THREADS: u64 = 128;
 const TILED_TEAM: u64 = 16;
