@@ -209,7 +209,7 @@ impl Extensions {
 }
 
 impl Capabilities {
-    /// The nanoseconds in a tick of the clock that shaders read. Vulkan does not say; the timestamps' is the best guess.
+    /// The nanoseconds in a tick of the shaders' clock. Vulkan does not say; that of timestamps is the best guess.
     pub fn shader_clock(&self) -> Option<f32> {
         (self.features.clock && self.nanoseconds_per_tick > 0.0).then_some(self.nanoseconds_per_tick)
     }
