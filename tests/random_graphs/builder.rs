@@ -83,15 +83,30 @@ impl Sketch {
         let last = *sketch.activations.last().unwrap();
         let copy = sketch.value(Role::Output, DType::F32, last.shape);
         sketch.nodes.push(node(Op::Copy, copy, &[last]));
+        sketch.interleave();
         sketch
+    }
+
+    /// Moves some nodes as early as they may run, so that they come between nodes that could be fused.
+    fn interleave(&mut self) {
+        let writes_to = |writer: &Node, user: &Node| {
+            user.sources.iter().flatten().chain([&user.dst]).any(|tensor| owner(tensor) == owner(&writer.dst))
+        };
+        for index in 0..self.nodes.len() {
+            let (earlier, node) = (&self.nodes[..index], &self.nodes[index]);
+            let blocker = earlier.iter().rposition(|other| writes_to(other, node) || writes_to(node, other));
+            if self.random.bool() {
+                self.nodes[blocker.map_or(0, |blocker| blocker + 1)..=index].rotate_right(1);
+            }
+        }
     }
 
     fn piece(&mut self, x: Tensor) -> Tensor {
         let has_heads = x.shape[0].is_multiple_of(HEAD_SIZE) && x.is_contiguous();
-        match self.random.u8(..16) {
+        match self.random.u8(..17) {
             0 => self.input(),
             1 => self.part_of(x),
-            2 => self.overwrite(x),
+            2 | 16 => self.overwrite(x),
             3 => self.there_and_back(x),
             4 => self.norm(x),
             5 | 6 => self.feed_forward(x),
