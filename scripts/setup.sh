@@ -188,6 +188,11 @@ need_model() {
     mv "$file.partial" "$file"
 }
 
+# first_device PROGRAM: describes the device that the library offers this host program first, if there is one.
+first_device() {
+    GGML_BACKEND_PATH=$library "$host/$1" --list-devices 2>/dev/null | sed -n 's/^ *Vulkan0: //p'
+}
+
 # use_lavapipe PREFIX: makes the software Vulkan driver that is installed under PREFIX the only device.
 use_lavapipe() {
     local manifests=("$1"/share/vulkan/icd.d/lvp_icd*.json)
