@@ -297,7 +297,7 @@ void convert_queries() {
         vec4 first = raw_queries[0][i] * query_scale(), second = raw_queries[1][i] * query_scale();
         uvec4 halves = uvec4(to_halves(first.xy), to_halves(second.xy), to_halves(first.zw), to_halves(second.zw));
         // A shuffle that changes nothing; or else the compiler keeps the floats, and converts them in every step.
-        queries[i / 2][i % 2] = subgroupShuffleXor(halves, launch.first_group >> 31);
+        queries[i / 2][i % 2] = subgroupShuffleXor(halves, in_register(0));
     }
 }
 

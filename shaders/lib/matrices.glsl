@@ -11,7 +11,7 @@
 #define BY_COLUMNS gl_CooperativeMatrixLayoutColumnMajor
 
 // A CPU's driver takes long to compile each use of a matrix. This hides a loop's end, so that it cannot be unrolled.
-uint hidden(uint end) { return end | launch.first_group >> 31; }
+uint hidden(uint end) { return in_register(end); }
 
 // Calls `function` with each number below `count`, at most 16. A long loop is not always unrolled in time, and then the
 // matrices that it indexes end up in memory.

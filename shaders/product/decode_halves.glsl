@@ -1,10 +1,5 @@
 // Decodes weights for matrix units.
 
-#if QUANTISED
-// Hides a constant from the compiler, which then keeps it in a register, and masks and sets bits in one instruction.
-uint in_register(uint constant) { return constant | launch.first_group >> 31; }
-#endif
-
 // Half a run as f16: of each four values, 0 and 2, then 1 and 3.
 uvec4 decode_halves(Unit raw, uint unit, uint r, uint run_half) {
     Run run = decode_run(raw, unit, r);

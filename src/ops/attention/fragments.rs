@@ -6,7 +6,6 @@ use crate::kernel::{Matrices, Shader, Target};
 
 /// As many as a core has registers for.
 const WARPS: u32 = 8;
-const CROWDED: u32 = 2;
 const PART_CELLS: u64 = 256;
 const STAGED_BLOCKS: u64 = 2;
 /// Streaming reads the cells again for every 16 rows. That is the quicker way up to this many cells for each core.
@@ -47,7 +46,7 @@ pub fn shape(streams: bool, keys: &Tensor, values: &Tensor, target: &Target) -> 
     let emulated = target.matrices == Matrices::EmulatedFragments;
     let (slices, value_patches) = value_slices(values);
     // Many sequences at once are better served side by side than one after another.
-    let per_core = if streams && keys.shape[2] * keys.shape[3] * slices > target.cores.into() { CROWDED } else { 1 };
+    let per_core = if streams && keys.shape[2] * keys.shape[3] * slices > target.cores.into() { 2 } else { 1 };
     let warps = if emulated { 2 } else { WARPS / per_core };
     let blocks = if streams { 1 } else { staged_blocks(keys, values, target) };
     Shape {

@@ -47,6 +47,11 @@ impl Grid {
         tiles * self.most_parts(product) >= product.share_of(target.cores.into())
     }
 
+    /// The same for two cores in three.
+    pub fn nearly_fills_device(self, product: &Product, target: &Target) -> bool {
+        self.fills_device(product, &Target { cores: target.cores * 2 / 3, ..*target })
+    }
+
     /// Among how many workgroups each tile's rows are divided, so that no wave of them leaves the device half empty.
     fn parts(self, product: &Product, tiles: u64, target: &Target) -> u64 {
         let at_once = product.share_of(u64::from(target.cores) * self.per_core).max(1);

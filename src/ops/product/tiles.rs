@@ -22,11 +22,11 @@ pub fn launch(product: &mut Product, out: &mut Emitter) -> Result<Launch, Declin
     if uses_fragments(product, out.target) { fragments(product, out) } else { portable::launch(product, out) }
 }
 
-const MOST_NARROW_BLOCKS: u64 = 3;
+/// The warps with one block of rows each that a core has registers for.
+const CORE_WARPS: u64 = 16;
+const MOST_NARROW_BLOCKS: u64 = 6;
 /// Wider tiles run long enough not to notice a barrier.
-const MOST_HANDOVER_BLOCKS: u64 = 3;
-/// Wider tiles have no registers to spare for the next span, nor shared memory for a whole one.
-const MOST_PREFETCH_BLOCKS: u64 = 4;
+const MOST_HANDOVER_BLOCKS: u64 = 5;
 
 /// The constants of `fragment_tiles.comp`.
 #[derive(Clone, Copy, Debug)]
@@ -36,8 +36,6 @@ struct Tiling {
     warps: u64,
     stage_runs: u64,
     prefetch: bool,
-    /// How many workgroups a core has registers for.
-    per_core: u64,
 }
 
 impl Tiling {
@@ -46,33 +44,33 @@ impl Tiling {
         let columns = product.columns_per_matrix() * if product.routing.is_some() { 3 } else { 2 } / 2;
         let column_tiles = columns.div_ceil(64);
         let column_blocks = if column_tiles > 2 { 8 } else { columns.div_ceil(8 * column_tiles) };
-        let tiling = match column_blocks {
-            // These wait for memory, and need many loads in flight.
-            _ if column_blocks <= MOST_NARROW_BLOCKS => {
-                Self { row_blocks: 1, column_blocks, warps: 8, stage_runs: 4, prefetch: true, per_core: 2 }
-            }
-            // These wait for shared memory, so each value read from it serves two blocks of rows.
-            _ => {
-                let warps = if column_tiles > 1 && product.routing.is_none() { 8 } else { 4 };
-                let prefetch = column_blocks <= MOST_PREFETCH_BLOCKS;
-                Self {
-                    row_blocks: 2,
-                    column_blocks,
-                    warps,
-                    stage_runs: if prefetch { 4 } else { 2 },
-                    prefetch,
-                    per_core: 8 / warps,
-                }
-            }
+        // Two stages lie in shared memory, of 128 bytes for each column and run. Emulation needs room too.
+        let emulated = target.matrices == Matrices::EmulatedFragments;
+        let room = product.shared_bytes(target) / if emulated { 2 } else { 1 } - 1024;
+        let stage_runs = [4, 2].into_iter().find(|runs| 2048 * column_blocks * runs <= room).unwrap_or(1);
+
+        // Narrow tiles wait for memory, and need many loads in flight. Wide ones wait for shared memory, so each value
+        // read from it serves two blocks of rows.
+        let routed = product.routing.is_some();
+        let narrow = column_tiles == 1 && column_blocks <= if routed { 2 } else { MOST_NARROW_BLOCKS };
+        let row_blocks = if narrow { 1 } else { 2 };
+        let with = |warps| Self { row_blocks, column_blocks, warps, stage_runs, prefetch: narrow };
+        // More warps to a workgroup read the activations less often, as long as there is still work for every core.
+        let choices: &[u64] = match (narrow, routed || column_tiles == 1) {
+            _ if emulated => return with(2),
+            (true, _) if routed => return with(8),
+            (true, _) if column_blocks == 1 => &[8],
+            (true, _) => &[16, 8],
+            (false, true) => &[],
+            (false, false) => &[8],
         };
-        // Emulation takes shared memory.
-        let emulated = Self { warps: 2, stage_runs: if column_blocks > 2 { 1 } else { 4 }, ..tiling };
-        if target.matrices == Matrices::EmulatedFragments { emulated } else { tiling }
+        let fills = |tiling: &Self| tiling.grid().nearly_fills_device(product, target);
+        choices.iter().copied().map(with).find(fills).unwrap_or(with(4))
     }
 
     fn grid(self) -> Grid {
         let (pairs, columns) = (8 * self.row_blocks * self.warps, 8 * self.column_blocks);
-        Grid { pairs, columns, per_core: self.per_core, beat_values: SPAN_VALUES }
+        Grid { pairs, columns, per_core: CORE_WARPS / self.row_blocks / self.warps, beat_values: SPAN_VALUES }
     }
 }
 
