@@ -17,12 +17,14 @@ import unittest
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gguf
 import numpy as np
+from numpy.typing import NDArray
 
 CACHE = Path(os.environ["GGML_VK_CACHE"])
 TODAY = Path(os.environ["GGML_VK_TEST_HOST"]) / "host"
@@ -216,11 +218,13 @@ console.log(await new LlamaCompletion({{contextSequence}}).generateCompletion("{
         settings = ["-ngl", "99", "-c", "1024", "--parallel", "4", "--no-warmup"]
         command: Command = [conda("llama.cpp-9222") / "bin/llama-server", "-m", MODEL, *settings]
         prompts = [PROMPT, "Count to ten: 1, 2, 3,", "The alphabet: A, B, C,", "Days: Monday, Tuesday,"]
+        requests = [{"prompt": prompt, "n_predict": TOKENS, "temperature": 0} for prompt in prompts]
 
         def answers(options: Command) -> tuple[list[str], int]:
             port, log = self.serve([*command, *options], BY_PATH)
             with ThreadPoolExecutor(len(prompts)) as pool:
-                return list(pool.map(lambda prompt: ask_server(port, prompt), prompts)), graphs_run(log.read_text())
+                replies = list(pool.map(partial(ask_server, port, "completion"), requests))
+            return [reply["content"] for reply in replies], graphs_run(log.read_text())
 
         expected, _ = answers(["-dev", "none"])
         actual, graphs = answers(ON_DEVICE)
@@ -228,14 +232,21 @@ console.log(await new LlamaCompletion({{contextSequence}}).generateCompletion("{
         self.assertIn(graphs, range(TOKENS, len(prompts) * TOKENS), "the requests should share batches")
 
     def test_embeddings(self) -> None:
-        command: Command = [conda("llama.cpp-9222") / "bin/llama-embedding", "--embd-output-format", "array", "-v"]
-        command += ["-m", CACHE / "models/all-minilm-l6-v2.F16.gguf", "-ngl", "99", "--no-warmup"]
-        command += ["-p", "A cat sits on the mat.\nA kitten rests on a rug.\nInterest rates rose again in March."]
-        expected = np.array(json.loads(self.execute([*command, "-dev", "none"], BY_PATH).text))
-        text, log = self.execute([*command, *ON_DEVICE], BY_PATH)
+        # Not llama-embedding, which can exit before its log thread has printed all of the result.
+        command: Command = [conda("llama.cpp-9222") / "bin/llama-server", "--embeddings", "-ngl", "99", "--no-warmup"]
+        command += ["-m", CACHE / "models/all-minilm-l6-v2.F16.gguf"]
+        texts = ["A cat sits on the mat.", "A kitten rests on a rug.", "Interest rates rose again in March."]
+
+        def embeddings(options: Command) -> tuple[NDArray[np.float64], int]:
+            port, log = self.serve([*command, *options], BY_PATH)
+            results = ask_server(port, "v1/embeddings", {"input": texts})["data"]
+            return np.array([result["embedding"] for result in results]), graphs_run(log.read_text())
+
+        expected, _ = embeddings(["-dev", "none"])
+        actual, graphs = embeddings(ON_DEVICE)
         self.assertGreater(expected[0] @ expected[1], expected[0] @ expected[2] + 0.3, "the model should make sense")
-        self.assertGreater((np.array(json.loads(text)) * expected).sum(axis=1).min(), 0.999)
-        self.assertGreater(graphs_run(log), 0)
+        self.assertGreater((actual * expected).sum(axis=1).min(), 0.999)
+        self.assertGreater(graphs, 0)
 
     def test_whisper(self) -> None:
         speech = "The weather is very nice today, and I would like to go for a walk."
@@ -277,14 +288,14 @@ def write_as_experts(path: Path, experts: int = 4) -> None:
     writer.close()
 
 
-def ask_server(port: int, prompt: str) -> str:
+def ask_server(port: int, path: str, request: object) -> dict[str, Any]:
     """Waits while the server is still loading its model."""
-    body = json.dumps({"prompt": prompt, "n_predict": TOKENS, "temperature": 0}).encode()
+    body = json.dumps(request).encode()
     without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     while True:
         try:
-            with without_proxy.open(f"http://127.0.0.1:{port}/completion", body, TIMEOUT) as response:
-                return str(json.load(response)["content"])
+            with without_proxy.open(f"http://127.0.0.1:{port}/{path}", body, TIMEOUT) as response:
+                return dict(json.load(response))
         except urllib.error.HTTPError as error:
             if error.code != HTTPStatus.SERVICE_UNAVAILABLE:
                 raise
