@@ -97,7 +97,8 @@ uvec3 query_index(Job job, uint row) {
 // A common mask has one batch, whose stride is then zero, or one for each of the queries'.
 Address mask_row(uvec3 query) {
     if (MASK == NO_MASK) return 0ul;
-    return row_address(args.mask, MASK == COMMON_MASK ? uvec3(query.x, 0, query.z) : uvec3(query.x, query.yz % args.mask.shape.zw));
+    uvec2 matrix = MASK == COMMON_MASK ? uvec2(0, query.z) : query.yz % args.mask.shape.zw;
+    return row_address(args.mask, uvec3(query.x, matrix));
 }
 
 float mask_at(Address row, uint cell, uint end_cell) {
@@ -116,9 +117,11 @@ struct Cells {
 Cells cells_of(Job job, uint tile_rows, uint step) {
     Cells cells = Cells(0, args.keys.count, 0, MASK == NO_MASK ? args.keys.count : 0);
     if (MASK == COMMON_MASK) {
-        uint last_token = query_index(job, tile_rows - 1).x, before = args.mask.shape.w > 1 ? job.batch * args.queries.count : 0;
+        uint own_token = query_index(job, 0).x + gl_SubgroupInvocationID;
+        uint last_token = query_index(job, tile_rows - 1).x;
+        uint before = args.mask.shape.w > 1 ? job.batch * args.queries.count : 0;
         uvec2 lowest = uvec2(-1), highest = uvec2(0);
-        [[dont_unroll]] for (uint token = query_index(job, 0).x + gl_SubgroupInvocationID; token <= last_token; token += SUBGROUP_SIZE) {
+        [[dont_unroll]] for (uint token = own_token; token <= last_token; token += SUBGROUP_SIZE) {
             uvec4 live = U32x4(advance(args.live_cells, before + token, 16)).v;
             lowest = min(lowest, live.xz);
             highest = max(highest, live.yx);
@@ -127,7 +130,8 @@ Cells cells_of(Job job, uint tile_rows, uint step) {
         highest = subgroupMax(highest);
         cells = Cells(min(lowest.x, highest.x), highest.x, highest.y, lowest.y);
     }
-    uint first_step = cells.first / step, steps = quotient(ceil_div(cells.end, step) - first_step + args.parts.value - 1, args.parts);
+    uint first_step = cells.first / step;
+    uint steps = quotient(ceil_div(cells.end, step) - first_step + args.parts.value - 1, args.parts);
     cells.first = (first_step + job.part * steps) * step;
     cells.end = min(cells.first + steps * step, cells.end);
     return cells;

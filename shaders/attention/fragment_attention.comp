@@ -53,14 +53,20 @@ Address masks[2];
 // The number in the step of the nth patch that this warp loads.
 uint held_patch(uint n) { return STAGED ? n * WARPS + WARP : n; }
 
+// Whether a step of `patches` has one for the warp to load as its nth.
+bool holds(uint n, uint patches) { return !STAGED || patches % WARPS == 0 || held_patch(n) < patches; }
+
 // Cells past the last repeat it.
-Address cell_address(Rows cache, Address head, uint cell) { return advance(head, min(cell, last_cell), cache.stride.x); }
+Address cell_address(Rows cache, Address head, uint cell) {
+    return advance(head, min(cell, last_cell), cache.stride.x);
+}
 
 void load_keys(uint first_cell) {
     [[unroll]] for (uint n = 0; n < HELD_KEYS; n++) [[unroll]] for (uint j = 0; j < 2; j++) {
         uint number = held_patch(n), element = number % KEY_PATCHES * 32 + 8 * SEAT;
-        Address at = cell_address(args.keys, key_head, first_cell + number / KEY_PATCHES * 16 + QUAD / 2 * 4 + 2 * j + QUAD % 2);
-        bool exists = (!STAGED || STEP_KEYS % WARPS == 0 || number < STEP_KEYS) && (KEY_SIZE % 32 == 0 || element < KEY_SIZE);
+        uint cell = first_cell + number / KEY_PATCHES * 16 + QUAD / 2 * 4 + 2 * j + QUAD % 2;
+        Address at = cell_address(args.keys, key_head, cell);
+        bool exists = holds(n, STEP_KEYS) && (KEY_SIZE % 32 == 0 || element < KEY_SIZE);
         held_keys[n][j] = exists ? load_eight_halves(KEY_TYPE, at, number % KEY_PATCHES, 8 * SEAT) : uvec4(0);
     }
 }
@@ -69,7 +75,7 @@ void load_values(uint first_cell) {
     [[unroll]] for (uint n = 0; n < HELD_VALUES; n++) [[unroll]] for (uint i = 0; i < 4; i++) {
         uint number = held_patch(n), element = (job.slice * VALUE_PATCHES + number % VALUE_PATCHES) * 32 + 4 * QUAD;
         Address at = cell_address(args.values, value_head, first_cell + number / VALUE_PATCHES * 16 + 4 * SEAT + i);
-        bool exists = (!STAGED || STEP_VALUES % WARPS == 0 || number < STEP_VALUES) && (VALUE_SIZE % (32 * VALUE_PATCHES) == 0 || element < VALUE_SIZE);
+        bool exists = holds(n, STEP_VALUES) && (VALUE_SIZE % (32 * VALUE_PATCHES) == 0 || element < VALUE_SIZE);
         held_values[n][i] = exists ? load_four_halves(VALUE_TYPE, at, number % VALUE_PATCHES, 4 * QUAD) : uvec2(0);
     }
 }
@@ -86,10 +92,12 @@ void stage_patches() {
     side = STAGE_SLOTS - side;
     [[unroll]] for (uint j = 0; j < 2; j++) {
         [[unroll]] for (uint n = 0; n < HELD_KEYS; n++) {
-            if (STEP_KEYS % WARPS == 0 || held_patch(n) < STEP_KEYS) exchange[staged_slot(held_patch(n), j)] = held_keys[n][j];
+            if (holds(n, STEP_KEYS)) exchange[staged_slot(held_patch(n), j)] = held_keys[n][j];
         }
         [[unroll]] for (uint n = 0; n < HELD_VALUES; n++) {
-            if (STEP_VALUES % WARPS == 0 || held_patch(n) < STEP_VALUES) exchange[staged_slot(STEP_KEYS + held_patch(n), j)] = by_element(held_values[n], j);
+            if (holds(n, STEP_VALUES)) {
+                exchange[staged_slot(STEP_KEYS + held_patch(n), j)] = by_element(held_values[n], j);
+            }
         }
     }
 }
@@ -123,7 +131,8 @@ void load_mask(uint first_cell, uint end_cell) {
         if (MASK == COMMON_MASK) {
             mask_halves[block][which] = cell < end_cell ? U32x2(advance(masks[which], cell, 2)).v : uvec2(MASKED_PAIR);
         } else [[unroll]] for (uint j = 0; j < 2; j++) {
-            vec2 pair = vec2(mask_at(masks[which], cell + 2 * j, end_cell), mask_at(masks[which], cell + 2 * j + 1, end_cell));
+            vec2 pair;
+            [[unroll]] for (uint i = 0; i < 2; i++) pair[i] = mask_at(masks[which], cell + 2 * j + i, end_cell);
             mask_halves[block][which][j] = to_halves(pair);
         }
     }
@@ -159,7 +168,9 @@ uvec4 weights[BLOCKS];
 // Turns the scores into weights, as left matrices, and fades the earlier sums to match.
 void weigh() {
     vec2 top = largest;
-    [[unroll]] for (uint i = 0; i < 2 * BLOCKS; i++) top = max(top, max(scores[i / 2][i % 2].xz, scores[i / 2][i % 2].yw));
+    [[unroll]] for (uint i = 0; i < 2 * BLOCKS; i++) {
+        top = max(top, max(scores[i / 2][i % 2].xz, scores[i / 2][i % 2].yw));
+    }
     top = vec2(cluster_max(top.x, 4), cluster_max(top.y, 4));
     vec2 fade = exp2(largest - top);
     largest = top;
@@ -176,7 +187,8 @@ void multiply_values() {
     UNROLLED for (uint block = 0; block < BLOCKS; block++) {
         UNROLLED for (uint n = 0; n < VALUE_PATCHES; n++) UNROLLED for (uint j = 0; j < 2; j++) {
             uint number = block * VALUE_PATCHES + n;
-            uvec4 values = STAGED ? exchange[staged_slot(STEP_KEYS + number, j)] : by_element(held_values[number % HELD_VALUES], j);
+            uvec4 values = STAGED ? exchange[staged_slot(STEP_KEYS + number, j)]
+                                  : by_element(held_values[number % HELD_VALUES], j);
             sums[n][2 * j] = multiply_add(weights[block], values.xy, sums[n][2 * j]);
             sums[n][2 * j + 1] = multiply_add(weights[block], values.zw, sums[n][2 * j + 1]);
         }
@@ -226,14 +238,18 @@ void store_own_rows() {
 }
 
 void join_warps() {
-    if (SEAT < 2) warp_totals[16 * WARP + QUAD + 8 * SEAT] = SEAT == 0 ? vec2(largest.x, totals.x) : vec2(largest.y, totals.y);
+    if (SEAT < 2) {
+        warp_totals[16 * WARP + QUAD + 8 * SEAT] = SEAT == 0 ? vec2(largest.x, totals.x) : vec2(largest.y, totals.y);
+    }
     uint rows = min(row_count() - job.first_row, 16);
     // A warp's 256 slots hold 16 rows of two patches.
     [[unroll]] for (uint first_patch = 0; first_patch < VALUE_PATCHES; first_patch += 2) {
         if (first_patch > 0) barrier();
         [[unroll]] for (uint i = 0; i < 8; i++) {
             uint n = first_patch + i / 4, row = QUAD + 8 * (i / 2 % 2), slot = 16 * row + i / 4 * 8 + 2 * SEAT + i % 2;
-            if (n < VALUE_PATCHES && row < rows) exchange[256 * WARP + (slot ^ row % 2)] = floatBitsToUint(PATCH_SUMS(n % VALUE_PATCHES, i % 4));
+            if (n < VALUE_PATCHES && row < rows) {
+                exchange[256 * WARP + (slot ^ row % 2)] = floatBitsToUint(PATCH_SUMS(n % VALUE_PATCHES, i % 4));
+            }
         }
         barrier();
         [[dont_unroll]] for (uint slot = THREAD; slot < 16 * rows; slot += THREADS) {
@@ -246,17 +262,21 @@ void join_warps() {
                 total += fade * warp_totals[16 * warp + row].y;
                 values += fade * uintBitsToFloat(exchange[256 * warp + (slot ^ row % 2)]);
             }
-            if (element < 32 * VALUE_PATCHES) store_part(job, row, job.slice * VALUE_PATCHES * 32 + element, values, top, total);
+            if (element < 32 * VALUE_PATCHES) {
+                store_part(job, row, job.slice * VALUE_PATCHES * 32 + element, values, top, total);
+            }
         }
     }
 }
 
 // Brings the first step's cells into the device's cache while the queries are still being made.
 void touch_cells(Cells cells) {
-    [[dont_unroll]] for (uint offset = 64 * (THREAD % 2); offset < 64 * max(KEY_PATCHES, VALUE_PATCHES); offset += 128) {
-        uint cell = cells.first + THREAD / 2, unused;
-        if (cell < cells.end && offset < 2 * KEY_SIZE) unused = HandedU32(cell_address(args.keys, key_head + offset, cell)).v;
-        if (cell < cells.end && offset < 2 * VALUE_SIZE / SLICES) unused = HandedU32(cell_address(args.values, value_head + offset, cell)).v;
+    const uint BYTES = 64 * max(KEY_PATCHES, VALUE_PATCHES);
+    uint cell = cells.first + THREAD / 2, unused;
+    if (cell < cells.end) [[dont_unroll]] for (uint offset = 64 * (THREAD % 2); offset < BYTES; offset += 128) {
+        Address key = cell_address(args.keys, key_head, cell), value = cell_address(args.values, value_head, cell);
+        if (offset < 2 * KEY_SIZE) unused = HandedU32(key + offset).v;
+        if (offset < 2 * VALUE_SIZE / SLICES) unused = HandedU32(value + offset).v;
     }
 }
 
@@ -270,7 +290,8 @@ void store_arrivals() {
         Rows cache = is_key ? args.keys : args.values;
         if (!is_key) element -= KEY_SIZE;
         uint cell = U32(advance(arrivals.cells, token, ARRIVAL_STRIDE)).v;
-        Address at = advance(arrivals.at, (token * CACHE_HEADS + job.matrix.x) * (is_key ? KEY_SIZE : VALUE_SIZE) + element, 4);
+        uint head = token * CACHE_HEADS + job.matrix.x;
+        Address at = advance(arrivals.at, head * (is_key ? KEY_SIZE : VALUE_SIZE) + element, 4);
         vec4 four = await_again(INPUTS_HANDED_OVER, at, glimpse(INPUTS_HANDED_OVER, at));
         if (cell < args.cache_cells) F16x4(row_address(cache, uvec3(cell, job.matrix)) + 2 * element).v = f16vec4(four);
     }

@@ -37,5 +37,6 @@ void main() {
 
     vec4 sum = vec4(0);
     [[unroll]] for (uint slot = 0; slot < CHOSEN; slot++) sum += shares[slot] * outputs[slot];
-    publish(DST_HANDED_OVER, element_address(args.dst, place), sum + await_again(ADDEND_HANDED_OVER, addend_at, addend));
+    sum += await_again(ADDEND_HANDED_OVER, addend_at, addend);
+    publish(DST_HANDED_OVER, element_address(args.dst, place), sum);
 }

@@ -8,13 +8,13 @@ shared bool arrived_last;
 // The counter is left at zero for its next user.
 bool is_last_to_arrive(Address counter, uint expected) {
     // One invocation's fence covers its whole workgroup, and costs far less than a fence in each.
-    const int STORAGE = gl_StorageSemanticsBuffer | gl_StorageSemanticsShared;
-    controlBarrier(gl_ScopeWorkgroup, gl_ScopeWorkgroup, STORAGE, gl_SemanticsAcquireRelease);
+    const int STORAGE = gl_StorageSemanticsBuffer | gl_StorageSemanticsShared, ORDER = gl_SemanticsAcquireRelease;
+    controlBarrier(gl_ScopeWorkgroup, gl_ScopeWorkgroup, STORAGE, ORDER);
     if (THREAD == 0) {
-        uint before = atomicAdd(Counter(counter).v, 1, gl_ScopeDevice, gl_StorageSemanticsBuffer, gl_SemanticsAcquireRelease);
+        uint before = atomicAdd(Counter(counter).v, 1, gl_ScopeDevice, gl_StorageSemanticsBuffer, ORDER);
         arrived_last = before == expected - 1;
         if (before == expected - 1) Counter(counter).v = 0;
     }
-    controlBarrier(gl_ScopeWorkgroup, gl_ScopeWorkgroup, STORAGE, gl_SemanticsAcquireRelease);
+    controlBarrier(gl_ScopeWorkgroup, gl_ScopeWorkgroup, STORAGE, ORDER);
     return arrived_last;
 }

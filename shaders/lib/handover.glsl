@@ -10,7 +10,7 @@ layout(buffer_reference, scalar, buffer_reference_align = 16) coherent volatile 
 
 // Counted in loads, not in time, so that it does not run out while another process has the device.
 // Old lavapipe, whose subgroups are narrow, leaves a loop in silence after 2^16 rounds; it never has to wait.
-int patience = SUBGROUP_SIZE <= 8 ? 1 << 14 : 1 << 19;
+int patience = SUBGROUP_SIZE <= 8 ? 1 << 14 : 1 << 21;
 
 bool must_wait(uint largest_word) {
     if (largest_word != NOT_YET) return false;
@@ -47,7 +47,9 @@ void publish_word(bool handed, Address at, uint word) {
     else U32(at).v = word;
 }
 
-void publish(bool handed, Address at, float value) { publish_word(handed, at, handed ? READY(value) : floatBitsToUint(value)); }
+void publish(bool handed, Address at, float value) {
+    publish_word(handed, at, handed ? READY(value) : floatBitsToUint(value));
+}
 
 void publish(bool handed, Address at, vec2 values) {
     if (handed) HandedU32x2(at).v = READY(values);

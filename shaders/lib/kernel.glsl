@@ -26,7 +26,7 @@ struct Tensor {
     uvec4 stride;
 };
 
-#define HEADER uint first_group; uint group_count; Address alarm;
+#define HEADER uint first_group; Address alarm;
 
 // Declares the fields of `args`.
 #if INDIRECT_ARGUMENTS

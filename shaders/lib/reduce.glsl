@@ -3,7 +3,9 @@
 // Over aligned clusters of `lanes` invocations: a constant power of two, at most the subgroup's size.
 #define CLUSTER_REDUCTION(type, name, combine) \
     type name(type value, uint lanes) { \
-        [[unroll]] for (uint step = 1; step < lanes; step *= 2) value = combine(value, subgroupShuffleXor(value, step)); \
+        [[unroll]] for (uint step = 1; step < lanes; step *= 2) { \
+            value = combine(value, subgroupShuffleXor(value, step)); \
+        } \
         return value; \
     }
 #define PLUS(a, b) ((a) + (b))

@@ -13,7 +13,9 @@ vec4 load_four(bool handed, Address row, uint first) {
     uint length = args.weights.shape.x;
     if (ALIGNED) return first < length ? glimpse(handed, advance(row, first, 4)) : vec4(0);
     vec4 values;
-    [[unroll]] for (uint i = 0; i < 4; i++) values[i] = first + i < length ? await_float(handed, advance(row, first + i, 4)) : 0;
+    [[unroll]] for (uint i = 0; i < 4; i++) {
+        values[i] = first + i < length ? await_float(handed, advance(row, first + i, 4)) : 0;
+    }
     return values;
 }
 

@@ -36,7 +36,9 @@ bool copies_piece(uint i) { return STAGE_PIECES % THREADS == 0 || i * THREADS + 
 
 void load_stage(uint stage) {
     copied_from = advance(args.activations.at, stage, 16 * COLUMN_PIECES);
-    [[unroll]] for (uint i = 0; i < COPIES; i++) copies[i] = glimpse(ACTIVATIONS_HANDED_OVER, copied_from + copy_offsets[i]);
+    [[unroll]] for (uint i = 0; i < COPIES; i++) {
+        copies[i] = glimpse(ACTIVATIONS_HANDED_OVER, copied_from + copy_offsets[i]);
+    }
 }
 
 void store_stage(uint side) {
@@ -74,7 +76,8 @@ void multiply_half_run(uint span, uint next_span, uint r, uint run_half) {
     uvec4 left[ROW_BLOCKS][2];
     uint unit = 4 * span | SEAT;
     [[unroll]] for (uint i = 0; i < ROW_BLOCKS; i++) {
-        uvec4 first = decode_halves(held[i][0], unit, r, run_half), second = decode_halves(held[i][1], unit, r, run_half);
+        uvec4 first = decode_halves(held[i][0], unit, r, run_half);
+        uvec4 second = decode_halves(held[i][1], unit, r, run_half);
         left[i][0] = uvec4(first.x, second.x, first.y, second.y);
         left[i][1] = uvec4(first.z, second.z, first.w, second.w);
     }
@@ -120,10 +123,11 @@ bool gather_parts(uint tile, uint part) {
 
     // As many parts as the registers hold are read at once, or each would wait for the one before.
     const uint AT_ONCE = ROW_BLOCKS == 1 ? 8 / (COLUMN_BLOCKS / 2 + 1) : COLUMN_BLOCKS <= 4 ? 4 : 2;
-    [[dont_unroll]] for (uint start = 0; start < parts; start += AT_ONCE) [[unroll]] for (uint n = 0; n < AT_ONCE; n++) {
-        Address at = advance(first, start + n, PART_BYTES);
+    [[dont_unroll]] for (uint from = 0; from < parts; from += AT_ONCE) [[unroll]] for (uint n = 0; n < AT_ONCE; n++) {
+        Address at = advance(first, from + n, PART_BYTES);
+        bool exists = n == 0 || from + n < parts;
         [[unroll]] for (uint i = 0; i < ROW_BLOCKS; i++) [[unroll]] for (uint j = 0; j < COLUMN_BLOCKS; j++) {
-            totals[i][j] += n == 0 || start + n < parts ? SharedF32x4(at + (i * COLUMN_BLOCKS + j) * THREADS * 16).v : vec4(0);
+            totals[i][j] += exists ? SharedF32x4(at + (i * COLUMN_BLOCKS + j) * THREADS * 16).v : vec4(0);
         }
     }
     return true;
@@ -142,13 +146,16 @@ void finish_blocks(Columns tile, uint first_pair) {
         Ending endings[2 * AT_ONCE][ROW_BLOCKS];
         uint first = 8 * first_block + 2 * SEAT;
         [[unroll]] for (uint n = 0; n < 2 * AT_ONCE; n++) [[unroll]] for (uint i = 0; i < ROW_BLOCKS; i++) {
-            endings[n][i] = load_ending(min(first_pair + 8 * i, pair_count() - 1), own_column(tile, first + n / 2 * 8 + n % 2));
+            uint column = first + n / 2 * 8 + n % 2;
+            endings[n][i] = load_ending(min(first_pair + 8 * i, pair_count() - 1), own_column(tile, column));
         }
         [[unroll]] for (uint n = 0; n < 2 * AT_ONCE; n++) [[unroll]] for (uint i = 0; i < ROW_BLOCKS; i++) {
             uint column = first + n / 2 * 8 + n % 2, pair = first_pair + 8 * i;
             vec4 block = totals[i][first_block + n / 2];
             vec2 pair_sums = (n % 2 == 0 ? block.xz : block.yw) * column_factors[column];
-            if (column < tile.count && pair < pair_count()) finish(tile, pair, own_column(tile, column), endings[n][i], pair_sums);
+            if (column < tile.count && pair < pair_count()) {
+                finish(tile, pair, own_column(tile, column), endings[n][i], pair_sums);
+            }
         }
     }
 }

@@ -19,7 +19,9 @@ layout(buffer_reference, scalar, buffer_reference_align = 16) writeonly buffer P
 void store_piece(Address column, uint piece, mat2x4 values) {
     if (PACKED_HANDED_OVER) {
         uvec4 halves;
-        [[unroll]] for (uint i = 0; i < 4; i++) halves[i] = packHalf2x16(i % 2 == 0 ? values[i / 2].xz : values[i / 2].yw);
+        [[unroll]] for (uint i = 0; i < 4; i++) {
+            halves[i] = packHalf2x16(i % 2 == 0 ? values[i / 2].xz : values[i / 2].yw);
+        }
         HandedU32x4(advance(column, piece, 16)).v = min(halves, NOT_YET - 1);
         return;
     }

@@ -160,7 +160,8 @@ vec2 load_pair(uint use, Operand operand, uint pair, uvec3 column) {
     Address first = element_of(operand, rows.x, column);
     if (ADJACENT_PAIRS) return use == HANDED_OVER ? uintBitsToFloat(HandedU32x2(first).v) : F32x2(first).v;
     Address second = element_of(operand, min(rows.y, args.weights.shape.y - 1), column);
-    return use == HANDED_OVER ? uintBitsToFloat(uvec2(HandedU32(first).v, HandedU32(second).v)) : vec2(F32(first).v, F32(second).v);
+    if (use == HANDED_OVER) return uintBitsToFloat(uvec2(HandedU32(first).v, HandedU32(second).v));
+    return vec2(F32(first).v, F32(second).v);
 }
 
 vec2 await_pair(uint use, Operand operand, uint pair, uvec3 column, vec2 values) {

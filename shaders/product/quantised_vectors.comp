@@ -30,7 +30,8 @@ int dot_bytes(uint a, bool a_unsigned, uint b) {
 int dot_bytes(uint a, bool a_unsigned, uint b) {
     int sum = 0;
     [[unroll]] for (int bit = 0; bit < 32; bit += 8) {
-        sum += (a_unsigned ? int(bitfieldExtract(a, bit, 8)) : bitfieldExtract(int(a), bit, 8)) * bitfieldExtract(int(b), bit, 8);
+        int left = a_unsigned ? int(bitfieldExtract(a, bit, 8)) : bitfieldExtract(int(a), bit, 8);
+        sum += left * bitfieldExtract(int(b), bit, 8);
     }
     return sum;
 }
@@ -53,11 +54,14 @@ vec4 pieces[BATCH_ROUNDS], norm_weights[BATCH_ROUNDS];
 
 uint piece_number(uint batch, uint round) { return (batch * BATCH_ROUNDS + round) * THREADS + THREAD; }
 
-uint position_of(uint piece) { return RUN_ORDER == ADJACENT ? piece / 4 : run_position(RUN_ORDER, piece / 16, piece / 4 % 4); }
+uint position_of(uint piece) {
+    return RUN_ORDER == ADJACENT ? piece / 4 : run_position(RUN_ORDER, piece / 16, piece / 4 % 4);
+}
 
 // Pieces past the end repeat the last run's.
 uint offset_of(uint piece) {
-    return 64 * (WHOLE_BATCHES && !RAGGED ? position_of(piece) : min(position_of(piece), ROW_RUNS - 1)) + 16 * (THREAD % 4);
+    uint position = WHOLE_BATCHES && !RAGGED ? position_of(piece) : min(position_of(piece), ROW_RUNS - 1);
+    return 64 * position + 16 * (THREAD % 4);
 }
 
 void load_batch(Address column, uint batch) {

@@ -13,4 +13,6 @@ layout(constant_id = 22) const uint TEAM_SIZE = 32;
 #define MEMBER (THREAD % TEAM_SIZE)
 
 // Columns past the end repeat the last.
-uvec3 nth_column(Columns columns, uint n) { return column_index(columns.first + (COLUMNS == 1 ? 0 : min(n, columns.count - 1))); }
+uvec3 nth_column(Columns columns, uint n) {
+    return column_index(columns.first + (COLUMNS == 1 ? 0 : min(n, columns.count - 1)));
+}

@@ -44,11 +44,13 @@ ARGUMENTS(
 const uint PIECE = WIDE ? 4 : 2;
 
 uvec2 elements_of(uint piece) {
-    return ROTATION == NOT_ROTATED ? PIECE * piece + uvec2(0, 1) : rotation_pair(ROTATION, piece, args.turning_pairs, args.rope_offset);
+    if (ROTATION == NOT_ROTATED) return PIECE * piece + uvec2(0, 1);
+    return rotation_pair(ROTATION, piece, args.turning_pairs, args.rope_offset);
 }
 
 bvec4 inside(uint piece) {
-    return WIDE ? bvec4(4 * piece < args.source.shape.x) : bvec4(lessThan(elements_of(piece), args.source.shape.xx), false, false);
+    if (WIDE) return bvec4(4 * piece < args.source.shape.x);
+    return bvec4(lessThan(elements_of(piece), args.source.shape.xx), false, false);
 }
 
 // Zero outside the row. A first try, if it is handed over.
@@ -63,7 +65,9 @@ vec4 glimpse_piece(bool handed, uint type, Address row, uint stride, uint piece)
 }
 
 vec4 await_piece(bool handed, Address row, uint stride, uint piece, vec4 values) {
-    if (handed) while (must_wait(largest_of(floatBitsToUint(values)))) values = glimpse_piece(true, TYPE_F32, row, stride, piece);
+    if (handed) while (must_wait(largest_of(floatBitsToUint(values)))) {
+        values = glimpse_piece(true, TYPE_F32, row, stride, piece);
+    }
     return values;
 }
 
@@ -79,9 +83,13 @@ float team_sum(float value) { return TEAM_SIZE <= SUBGROUP_SIZE ? cluster_sum(va
 uvec3 row;
 Address source, factors, addends, dst;
 
-vec4 glimpse_source(uint piece) { return glimpse_piece(SOURCE_HANDED_OVER, SOURCE_TYPE, source, args.source.stride.x, piece); }
+vec4 glimpse_source(uint piece) {
+    return glimpse_piece(SOURCE_HANDED_OVER, SOURCE_TYPE, source, args.source.stride.x, piece);
+}
 
-vec4 await_source(uint piece, vec4 values) { return await_piece(SOURCE_HANDED_OVER, source, args.source.stride.x, piece, values); }
+vec4 await_source(uint piece, vec4 values) {
+    return await_piece(SOURCE_HANDED_OVER, source, args.source.stride.x, piece, values);
+}
 
 vec4 load_source(uint piece) { return await_source(piece, glimpse_source(piece)); }
 
@@ -95,7 +103,8 @@ struct Operands {
 Operands load_operands(uint piece) {
     return Operands(
         args.factors.at == 0 ? vec4(1) : glimpse_piece(false, TYPE_F32, factors, args.factors.stride.x, piece),
-        args.addends.at == 0 ? vec4(0) : glimpse_piece(ADDENDS_HANDED_OVER, TYPE_F32, addends, args.addends.stride.x, piece),
+        args.addends.at == 0 ? vec4(0)
+                             : glimpse_piece(ADDENDS_HANDED_OVER, TYPE_F32, addends, args.addends.stride.x, piece),
         ROTATION == NOT_ROTATED ? vec2(0) : load_turn(args.rope_table, row.y, piece, args.turning_pairs));
 }
 
@@ -146,13 +155,17 @@ void main() {
     if (NORM != NO_NORM) {
         float squares = 0;
         [[unroll]] for (uint i = 0; i < KEPT; i++) squares += squared_deviation(kept[i], mean, member + i * TEAM_SIZE);
-        [[dont_unroll]] for (uint piece = later; piece < pieces; piece += TEAM_SIZE) squares += squared_deviation(load_source(piece), mean, piece);
+        [[dont_unroll]] for (uint piece = later; piece < pieces; piece += TEAM_SIZE) {
+            squares += squared_deviation(load_source(piece), mean, piece);
+        }
         scale = inversesqrt(team_sum(squares) / args.source.shape.x + args.epsilon);
     }
 
     if (spare || matrix >= args.dst.shape.z) return;
     dst = row_address(args.dst, uvec3(row.x, matrix, row.z));
-    [[unroll]] for (uint i = 0; i < KEPT; i++) store_piece(member + i * TEAM_SIZE, (kept[i] - mean) * scale, operands[i]);
+    [[unroll]] for (uint i = 0; i < KEPT; i++) {
+        store_piece(member + i * TEAM_SIZE, (kept[i] - mean) * scale, operands[i]);
+    }
     [[dont_unroll]] for (uint piece = later; piece < pieces; piece += TEAM_SIZE) {
         store_piece(piece, (load_source(piece) - mean) * scale, load_operands(piece));
     }

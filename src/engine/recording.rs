@@ -153,8 +153,7 @@ impl Draft<'_> {
         let Launch { dispatch, groups, .. } = launch;
         let mut pushed = ArrayVec::<u8, MAX_PUSH_BYTES>::new();
         let mut push = |bytes: &[u8]| pushed.try_extend_from_slice(bytes).expect("arguments leave room for the header");
-        push(bytemuck::bytes_of(&[groups.start, dispatch.groups]));
-        push(&self.alarm.to_ne_bytes());
+        push(bytemuck::bytes_of(&[groups.start.into(), self.alarm]));
         match &mut self.next_arguments {
             Some(address) => {
                 push(&address.to_ne_bytes());

@@ -4,8 +4,8 @@ use arrayvec::ArrayVec;
 
 use crate::graph::{Region, Tensor};
 
-/// Pushed before the arguments: the number of the launch's first workgroup, the dispatch's total, and the address of
-/// the alarm (`shaders/lib/handover.glsl`).
+/// Pushed before the arguments: the number of the launch's first workgroup, and the address of the alarm
+/// (`shaders/lib/handover.glsl`).
 pub const HEADER_BYTES: usize = 16;
 pub const MAX_PUSH_BYTES: usize = 256;
 

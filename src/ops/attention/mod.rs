@@ -11,6 +11,8 @@ use crate::kernel::{Arguments, Cost, Kernel, Shader, Target};
 const MAX_HEAD_SIZE: u64 = 1024;
 /// Every workgroup stores all of them, which with more tokens costs more than the barrier that it saves.
 const MOST_ARRIVALS: u64 = 4;
+/// On a slow card, more work could outlast the patience of the kernel that awaits it.
+const MOST_AWAITED_FLOPS: u64 = 10_000_000_000;
 const JOIN_THREADS: u32 = 32;
 const LIVE_CELLS_THREADS: u32 = 256;
 
@@ -129,17 +131,18 @@ impl Attention {
             mask.shape[2] == 1 && [1, batches].contains(&mask.shape[3]) && in_fours
         };
         let partial_sums = (parts > 1).then(|| out.temporary(DType::F32, [value_size + 4, parts, self.dst.rows(), 1]));
+        let flops = (2 * (key_size + value_size) * cells).saturating_mul(self.dst.rows());
+        let brief = flops <= MOST_AWAITED_FLOPS;
         let division = Division {
             parts,
             row_tiles,
             live_cells: self.mask.filter(is_common).map(|mask| live_cells(&mask, cells, tokens, out)).transpose()?,
             partial_sums: partial_sums.map(|partial_sums| partial_sums.region()),
             awaits_inputs,
-            hands_over_parts: partial_sums.is_some_and(|partial_sums| out.publish(&partial_sums)),
-            publishes: out.publish(&self.dst),
+            hands_over_parts: brief && partial_sums.is_some_and(|partial_sums| out.publish(&partial_sums)),
+            publishes: brief && out.publish(&self.dst),
         };
 
-        let flops = (2 * (key_size + value_size) * cells).saturating_mul(self.dst.rows());
         let cost = Cost { bytes: 2 * (self.keys.elements() + self.values.elements()), flops };
         let kernel = self.kernel(shape.shader, shape.threads, &division).with_all(shape.constants);
         out.dispatch_costing(cost, kernel, jobs * parts, self.arguments(&division, false))?;
