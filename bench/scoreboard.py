@@ -116,7 +116,7 @@ def measure(host: Path, backend: Backend, model: Path, run: Run, warm_up: bool) 
     # Naming the device makes the host fail, and not fall back to its CPU, when the back end offers none.
     command = [str(host / run.program), "-m", str(model), "-dev", "Vulkan0", "-ngl", "99", "-t", "4"]
     command += [*run.options.split(), output_option, "jsonl"]
-    # While a driver's shader cache is cold, shaders can run at a third of their speed: only a second process counts.
+    # A card lowers its clock while it waits for shaders to compile: only a second process counts.
     for _ in range(2 if warm_up else 1):
         done = subprocess.run(command, env=os.environ | backend.environment, capture_output=True, text=True)
         if done.returncode:
