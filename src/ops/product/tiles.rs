@@ -65,7 +65,8 @@ impl Tiling {
             (false, false) => &[8],
         };
         let fills = |tiling: &Self| tiling.grid().nearly_fills_device(product, target);
-        choices.iter().copied().map(with).find(fills).unwrap_or(with(4))
+        let fits = |warps: &u64| 32 * warps <= u64::from(target.max_threads);
+        choices.iter().copied().filter(fits).map(with).find(fills).unwrap_or(with(4))
     }
 
     fn grid(self) -> Grid {
