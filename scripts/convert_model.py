@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Download one of the test models from huggingface.co and write it as an F16 GGUF.
+"""Download one of the test models from Hugging Face and write it as an F16 GGUF.
 
 llama.cpp's own converter serves every model, but needs gigabytes of PyTorch. These few need only numpy.
 """

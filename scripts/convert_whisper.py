@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Download openai/whisper-tiny from huggingface.co and write it in whisper.cpp's own format, as F16."""
+"""Download openai/whisper-tiny from Hugging Face and write it in whisper.cpp's own format, as F16."""
 
 import argparse
 import json

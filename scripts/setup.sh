@@ -92,7 +92,7 @@ need_whisper() {
     need_conda "$cache/conda-whisper.cpp-1.8.3" whisper.cpp=1.8.3
     local file=$models/whisper-tiny.bin
     [[ -f $file ]] && return
-    say "Downloading whisper-tiny from huggingface.co and converting it into $file"
+    say "Downloading whisper-tiny from Hugging Face and converting it into $file"
     "$venv/bin/python" "$root/scripts/convert_whisper.py" "$file.partial"
     mv "$file.partial" "$file"
 }
@@ -177,7 +177,7 @@ need_model() {
     mkdir -p "$models"
     if [[ $quant == F16 ]]; then
         need_python tools
-        say "Downloading $name from huggingface.co and converting it into $file"
+        say "Downloading $name from Hugging Face and converting it into $file"
         "$venv/bin/python" "$root/scripts/convert_model.py" "$name" "$file.partial"
     else
         need_model "$name.F16"
