@@ -2,7 +2,7 @@
 
 mod support;
 
-use ggml_vk::graph::{Binary, DType, Norm, Op, Real, Tensor};
+use ggml_vk::graph::{Binary, DType, Graph, Norm, Op, Real, Tensor};
 use ggml_vk::kernel::Matrices;
 use half::f16;
 use support::{Rig, assert_close, node};
@@ -101,5 +101,40 @@ fn any_axis_may_be_longer_than_65535() {
         let by_cpu =
             |row: &[f32]| [row[0], row[1]].map(|x| 2.0 * x / (2.0 * (row[0] * row[0] + row[1] * row[1]) + 1.0).sqrt());
         assert_close(&rig.floats(&normed), &Vec::from_iter(rig.floats(&input).chunks(2).flat_map(by_cpu)), 1e-10);
+    }
+}
+
+/// Lavapipe cuts long loops short, and a single core is given the longest.
+#[test]
+fn attention_reaches_the_last_of_many_cells() {
+    const CELLS: u64 = 1 << 15;
+    const HEAD: u64 = 256;
+    let mut rig = Rig::with(1, |_| {}, |target| target.cores = 1);
+    let keys = rig.tensor_of(DType::F16, [HEAD, CELLS, 1, 1], &vec![0_u16; (HEAD * CELLS) as usize]);
+    let last_is_one = (0..HEAD * CELLS).map(|at| f16::from(u8::from(at / HEAD == CELLS - 1)).to_bits());
+    let values = rig.tensor_of(DType::F16, [HEAD, CELLS, 1, 1], &Vec::from_iter(last_is_one));
+    for heads in [1, 12] {
+        let queries = rig.random(DType::F32, [HEAD, 1, heads, 1]);
+        let result = rig.tensor(DType::F32, [HEAD, heads, 1, 1]);
+        let op = Op::Attention { scale: Real::new(1.0), max_bias: Real::new(0.0), softcap: Real::new(0.0) };
+        rig.compute(&[node(op, result, &[queries, keys, values])]);
+        assert_close(&rig.floats(&result), &vec![1.0 / CELLS as f32; (HEAD * heads) as usize], 1e-8);
+    }
+}
+
+#[test]
+fn a_product_reaches_the_end_of_long_rows_or_is_declined() {
+    let mut rig = Rig::with(1, |_| {}, |target| target.cores = 1);
+    for (length, columns) in [(190_000, 1), (190_000, 16), (4_000_000, 1)] {
+        let weights = rig.tensor_of(DType::F32, [length, 16, 1, 1], &vec![1.0_f32; 16 * length as usize]);
+        if length > 4 * rig.engine.target().max_rounds.min(length) {
+            let sources = [weights, rig.tensor(DType::F32, [length, columns, 1, 1])];
+            let nodes = vec![node(Op::MatMul { exact: true }, rig.tensor(DType::F32, [16, columns, 1, 1]), &sources)];
+            let error = rig.engine.compute(None, || Ok(Graph { nodes })).unwrap_err();
+            assert!(error.to_string().contains("too long"), "{error}");
+            continue;
+        }
+        let sums = product(&mut rig, weights, &vec![1.0; (length * columns) as usize], true);
+        assert!(sums == vec![length as f32; 16 * columns as usize]);
     }
 }

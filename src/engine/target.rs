@@ -16,6 +16,8 @@ pub fn describe(device: &Device, counters: Region) -> Target {
         max_threads: capabilities.max_threads,
         shared_bytes: capabilities.shared_bytes,
         cores: capabilities.cores,
+        // Waits and short loops take their share.
+        max_rounds: device.adapter.max_rounds().map_or(u64::MAX, |rounds| u64::from(rounds) * 3 / 4),
         integer_dot: capabilities.integer_dot && device.settings.integer_dot,
         matrices: Matrices::None,
         clock_nanoseconds: capabilities.shader_clock(),

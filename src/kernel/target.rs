@@ -28,6 +28,8 @@ pub struct Target {
     pub shared_bytes: u32,
     /// Streaming multiprocessors or their like: how many large workgroups run at once.
     pub cores: u32,
+    /// How often an invocation may go round its loops, all together.
+    pub max_rounds: u64,
     pub integer_dot: bool,
     pub matrices: Matrices,
     /// The length of a tick, if shaders can read a clock.

@@ -101,6 +101,11 @@ impl<'a> Emitter<'a> {
         Ok(())
     }
 
+    /// Declines work in which an invocation goes round its loops up to `rounds` times, if the driver would not.
+    pub fn ensure_rounds(&self, rounds: u64) -> Result<(), Declined> {
+        ensure(rounds <= self.target.max_rounds, "it is too long for this driver's loops")
+    }
+
     /// Runs a kernel whose last argument, after `inputs`, is the address of a result of `bytes`; or finds that the
     /// same has run already. So a graph's layers share one RoPE table, and sibling products their packed columns.
     pub fn derive(&mut self, kernel: Kernel, groups: u64, inputs: Arguments, bytes: u64) -> Result<Region, Declined> {

@@ -58,6 +58,7 @@ impl RowTransform {
             needed if needed <= subgroup => pieces.next_power_of_two().min(subgroup),
             needed => needed.min(out.target.max_threads.min(512).into()),
         } as u32;
+        out.ensure_rounds(3 * pieces.div_ceil(team.into()))?;
         let threads = if team > out.target.subgroup_size { team } else { SHARED_THREADS };
 
         let awaits = |tensor: &Tensor| tensor.dtype == DType::F32 && out.is_published(tensor.region());

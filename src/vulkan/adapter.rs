@@ -120,6 +120,11 @@ impl Facts {
         matches!(self.driver_id, vk::DriverId::NVIDIA_PROPRIETARY | vk::DriverId::MESA_LLVMPIPE)
     }
 
+    /// Lavapipe leaves a shader's loops, in silence, once they have gone round this often in all.
+    pub fn max_rounds(&self) -> Option<u32> {
+        (self.driver_id == vk::DriverId::MESA_LLVMPIPE).then_some(u16::MAX.into())
+    }
+
     /// In lower case.
     pub fn vendor(&self) -> &'static str {
         match self.vendor_id {

@@ -126,6 +126,10 @@ impl Attention {
         let row_tiles = self.rows().div_ceil(shape.tile_rows);
         let jobs = row_tiles * shape.slices * cache_heads * batches;
         let parts = (u64::from(out.target.cores) * shape.per_core / jobs).clamp(1, cells.div_ceil(shape.part_cells));
+        let most_rounds_a_cell = 1 + (key_size + value_size).div_ceil(32);
+        let parts = parts.max((cells * most_rounds_a_cell).div_ceil(out.target.max_rounds));
+        // For the kernels that search a row of the mask, and that join the parts.
+        out.ensure_rounds(cells / 32)?;
         let is_common = |mask: &Tensor| {
             let in_fours = mask.has_rows_aligned_to(8) && cells.is_multiple_of(4);
             mask.shape[2] == 1 && [1, batches].contains(&mask.shape[3]) && in_fours

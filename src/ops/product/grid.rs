@@ -79,7 +79,9 @@ fn column_tiles(product: &Product, width: u64, out: &mut Emitter) -> Result<(u64
     let (experts, columns) = (product.weights.shape[2], product.columns());
     ensure((experts + 2) * 12 < out.target.shared_bytes.into(), "it has too many experts")?;
     let count = columns.min(experts + 1 + columns / width);
-    let kernel = Kernel::new(Shader::GroupByExpert, out.target.max_threads.min(1024)).with(experts as u32);
+    let threads = out.target.max_threads.min(1024);
+    out.ensure_rounds(columns / width + 3 * columns / u64::from(threads) + experts)?;
+    let kernel = Kernel::new(Shader::GroupByExpert, threads).with(experts as u32);
     let table =
         out.derive(kernel, 1, Arguments::new().input(&routing).uints([width, count]), count * 16 + columns * 4)?;
     Ok((count, Some(table)))

@@ -209,6 +209,8 @@ impl Product {
     }
 
     pub fn emit(&self, out: &mut Emitter) -> Result<(), Declined> {
+        // No kernel takes fewer than four values in a round.
+        out.ensure_rounds(self.weights.shape[0] / 4)?;
         let mut product = self.clone();
         if !self.weights.has_dense_rows() && self.weights.dtype.is_float() {
             for weights in [&mut product.weights].into_iter().chain(&mut product.up_weights) {

@@ -73,7 +73,8 @@ fn quantised(product: &mut Product, width: u64, out: &mut Emitter) -> Result<Lau
     let sets = sets(product, width);
     let parts = (product.share_of(target.cores.into()) / sets).max(1);
     let (team, depth) = team_and_depth(product, width, parts * u64::from(threads), subgroup);
-    let parts = parts.min((product.pairs() * team).div_ceil(subgroup));
+    let rounds = (product.pairs() * team).div_ceil(threads.into()) * units(&product.weights).div_ceil(team * depth);
+    let parts = parts.max(rounds.div_ceil(target.max_rounds)).min((product.pairs() * team).div_ceil(subgroup));
 
     let shader = Shader::QuantisedVectors { format: product.weights.dtype, integer_dot: target.integer_dot };
     let launch = Launch::new(product, shader, threads, sets, parts);
