@@ -24,7 +24,7 @@ pub struct Executor {
     pub device: Arc<Device>,
     launcher: Launcher,
     plans: PlanCache,
-    weights: Weights,
+    pub weights: Weights,
     counters: Region,
     /// Holds the temporaries of whichever plan is running. It only grows.
     scratch: Option<Region>,

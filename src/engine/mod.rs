@@ -2,12 +2,15 @@
 
 mod cache;
 mod executor;
+mod foreign;
 mod memory;
 mod pace;
 mod pipelines;
 mod profile;
 mod recording;
 mod repack;
+mod sequence;
+mod step;
 mod stream;
 mod target;
 mod transfer;
@@ -19,6 +22,8 @@ use parking_lot::{Mutex, MutexGuard};
 
 use self::executor::Executor;
 use self::pace::Progress;
+pub use self::sequence::{Run, Sequence};
+pub use self::step::{Call, Operand, Request, Step};
 use crate::error::Result;
 use crate::graph::{Graph, Node, Region};
 use crate::kernel::{Target, codebooks};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -76,6 +76,8 @@ struct Busy {
     since: Instant,
     until: Ticket,
     cost: Cost,
+    /// Whether a caller's own work, whose cost we cannot know, takes some of the time.
+    has_unknown_cost: bool,
 }
 
 impl Progress {
@@ -102,26 +104,43 @@ impl Progress {
     /// Call `submit` through this, to have its work timed.
     pub fn timing(&self, cost: Cost, submit: impl FnOnce() -> Result<Ticket>) -> Result<Ticket> {
         let earlier = self.pace.lock().busy.take();
-        let (since, cost) = match earlier {
-            Some(busy) if !self.is_reached(busy.until)? => (busy.since, sum(busy.cost, cost)),
-            _ => (Instant::now(), cost),
+        let (since, cost, has_unknown_cost) = match earlier {
+            Some(busy) if !self.is_reached(busy.until)? => (busy.since, sum(busy.cost, cost), busy.has_unknown_cost),
+            _ => (Instant::now(), cost, false),
         };
         let until = submit()?;
-        self.pace.lock().busy = Some(Busy { since, until, cost });
+        self.pace.lock().busy = Some(Busy { since, until, cost, has_unknown_cost });
         Ok(until)
     }
 
+    /// Of the last submission. However long it takes, it does not make the device seem slow.
+    pub fn note_unknown_cost(&self) {
+        if let Some(busy) = &mut self.pace.lock().busy {
+            busy.has_unknown_cost = true;
+        }
+    }
+
     pub fn wait(&self, ticket: Ticket) -> Result<()> {
+        self.wait_for(ticket, Duration::MAX).map(drop)
+    }
+
+    /// Whether `ticket` was reached in time.
+    pub fn wait_for(&self, ticket: Ticket, timeout: Duration) -> Result<bool> {
         // Work that ended unobserved says nothing of how long it took.
         if self.is_reached(ticket)? {
-            return Ok(());
+            return Ok(true);
         }
-        self.timeline.wait(ticket)?;
+        if !self.timeline.wait_for(ticket, timeout)? {
+            return Ok(false);
+        }
         let mut pace = self.pace.lock();
         if let Some(busy) = pace.busy.take_if(|busy| busy.until <= ticket) {
-            pace.speed.learn(busy.cost, busy.since.elapsed().as_secs_f64());
+            let seconds = busy.since.elapsed().as_secs_f64();
+            if !busy.has_unknown_cost || seconds < pace.speed.seconds(busy.cost) {
+                pace.speed.learn(busy.cost, seconds);
+            }
         }
-        Ok(())
+        Ok(true)
     }
 }
 

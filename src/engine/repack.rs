@@ -41,6 +41,8 @@ struct Weight {
 pub struct Weights {
     /// In order of address, and disjoint.
     known: Vec<Weight>,
+    /// Memory that others use without asking us.
+    pinned: Vec<Region>,
 }
 
 /// The blocks of the node's first source, if its kernels could read them planar.
@@ -66,6 +68,14 @@ impl Weights {
 
     pub fn forget(&mut self, region: Region) {
         self.known.drain(self.overlapping(region));
+        self.pinned.retain(|pinned| !pinned.overlaps(region));
+    }
+
+    /// Never repacks anything that overlaps `region`.
+    pub fn pin(&mut self, region: Region) {
+        if !self.pinned.iter().any(|pinned| pinned.contains(region)) {
+            self.pinned.push(region);
+        }
     }
 
     pub fn restorations(&self, region: Region) -> Vec<Change> {
@@ -92,7 +102,8 @@ impl Weights {
             }
         }
         let change = |(weight, to): (&Weight, Option<Layout>)| {
-            let allowed = |to: &Layout| *to == Layout::Ggml || weight.restorations < MAX_RESTORATIONS;
+            let is_pinned = || self.pinned.iter().any(|pinned| pinned.overlaps(weight.blocks.region));
+            let allowed = |to: &Layout| *to == Layout::Ggml || (weight.restorations < MAX_RESTORATIONS && !is_pinned());
             to.filter(|to| *to != weight.layout).filter(allowed).map(|to| Change { blocks: weight.blocks, to })
         };
         self.known.iter().zip(wanted).filter_map(change).partition(|change| change.to == Layout::Ggml)

@@ -6,11 +6,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use ash::{ext, vk};
 
+use super::adopt::Lent;
 use super::capabilities::{Capabilities, Extensions, chain};
 use super::heaps::Heaps;
 use super::instance::{self, API_VERSION, Instance};
-use super::{Buffer, During, text};
-use crate::error::Result;
+use super::{Buffer, Handles, text};
+use crate::error::{Error, Result};
 use crate::settings::Settings;
 
 /// In order of preference.
@@ -48,6 +49,7 @@ pub struct Facts {
     pub buffer_alignment: u64,
     /// All zero if it is unusable.
     pub capabilities: Capabilities,
+    pub(super) limits: vk::PhysicalDeviceLimits,
     pub(super) driver_id: vk::DriverId,
     pub(super) uuid: [u8; vk::UUID_SIZE],
     pub(super) luid: Option<[u8; vk::LUID_SIZE]>,
@@ -63,6 +65,8 @@ pub(super) struct Physical {
     pub heaps: Heaps,
     /// Our own bytes in each heap, for drivers that keep no count.
     pub allocated: [AtomicU64; vk::MAX_MEMORY_HEAPS],
+    /// The caller's device, which opening the adapter uses rather than make one.
+    pub adopted: Option<Handles>,
     facts: Facts,
 }
 
@@ -83,15 +87,20 @@ impl Adapter {
     /// The same through any loader.
     pub fn all_through(entry: ash::Entry) -> Result<Vec<Self>> {
         let instance = Instance::new(entry)?;
-        // SAFETY: the instance is alive.
-        let devices = unsafe { instance.raw.enumerate_physical_devices() }.during("vkEnumeratePhysicalDevices")?;
-        let adapter = |(index, raw)| {
-            let facts = Facts::query(&instance, index, raw);
-            // SAFETY: the device is the instance's.
-            let heaps = Heaps::new(&unsafe { instance.raw.get_physical_device_memory_properties(raw) }, facts.kind);
-            Self(Arc::new(Physical { instance: instance.clone(), raw, heaps, allocated: Default::default(), facts }))
-        };
-        Ok(devices.into_iter().enumerate().map(adapter).collect())
+        let adapter = |(index, raw)| Self::new(instance.clone(), index, raw, None);
+        Ok(instance.physical_devices()?.into_iter().enumerate().map(adapter).collect())
+    }
+
+    pub(super) fn new(instance: Arc<Instance>, index: usize, raw: vk::PhysicalDevice, lent: Option<Lent>) -> Self {
+        let adopted = lent.as_ref().map(|lent| lent.handles);
+        let facts = Facts::query(&instance, index, raw, lent);
+        // SAFETY: the device is the instance's.
+        let heaps = Heaps::new(&unsafe { instance.raw.get_physical_device_memory_properties(raw) }, facts.kind);
+        Self(Arc::new(Physical { instance, raw, heaps, allocated: Default::default(), adopted, facts }))
+    }
+
+    pub fn is_adopted(&self) -> bool {
+        self.0.adopted.is_some()
     }
 
     /// The memory for tensors, at this moment.
@@ -125,6 +134,14 @@ impl Facts {
         (self.driver_id == vk::DriverId::MESA_LLVMPIPE).then_some(u16::MAX.into())
     }
 
+    pub(super) fn ensure_usable(&self) -> Result<()> {
+        self.unusable.as_ref().map_or(Ok(()), |reason| Err(self.refusal(reason)))
+    }
+
+    pub(super) fn refusal(&self, reason: &str) -> Error {
+        Error::Unusable { device: self.name.clone(), reason: reason.into() }
+    }
+
     /// In lower case.
     pub fn vendor(&self) -> &'static str {
         match self.vendor_id {
@@ -151,7 +168,7 @@ impl Facts {
         settings.block_size.min(self.max_allocation(settings))
     }
 
-    fn query(instance: &Instance, index: usize, device: vk::PhysicalDevice) -> Self {
+    fn query(instance: &Instance, index: usize, device: vk::PhysicalDevice, lent: Option<Lent>) -> Self {
         // SAFETY: the device is the instance's.
         let basic = unsafe { instance.raw.get_physical_device_properties(device) };
         let kind = match basic.device_type {
@@ -167,6 +184,7 @@ impl Facts {
             vendor_id: basic.vendor_id,
             kind,
             buffer_alignment: basic.limits.min_storage_buffer_offset_alignment,
+            limits: basic.limits,
             ..Self::default()
         };
         if basic.api_version < API_VERSION {
@@ -175,7 +193,14 @@ impl Facts {
 
         let extensions = Extensions::query(instance, device);
         facts.identify(instance, device, &extensions);
-        match Capabilities::query(instance, device, kind, extensions) {
+        let capabilities = match lent {
+            None => Capabilities::query(instance, device, kind, extensions),
+            Some(Lent { extensions: enabled, features, .. }) => {
+                Capabilities::with(instance, device, kind, extensions.narrowed_to(&enabled), features)
+                    .map_err(|reason| format!("as it was created, {reason}"))
+            }
+        };
+        match capabilities {
             Ok(capabilities) => Self { subgroup_size: capabilities.subgroup_size, capabilities, ..facts },
             Err(reason) => Self { unusable: Some(reason), ..facts },
         }

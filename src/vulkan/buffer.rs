@@ -68,6 +68,11 @@ impl Buffer {
         self.address
     }
 
+    /// Its handle, and the offset in that of the usable byte at `offset`.
+    pub fn handle_at(&self, offset: u64) -> (vk::Buffer, u64) {
+        (self.buffer.raw, self.start + offset)
+    }
+
     pub fn bytes(&self) -> u64 {
         self.bytes
     }
@@ -113,15 +118,15 @@ fn drain_write_combining() {
     std::sync::atomic::fence(Ordering::SeqCst);
 }
 
-struct Memory {
-    owned: Owned<vk::DeviceMemory>,
+pub(super) struct Memory {
+    pub owned: Owned<vk::DeviceMemory>,
     kind: MemoryType,
     bytes: u64,
 }
 
 impl Memory {
     /// From the best type that has room, if any has.
-    fn allocate(device: &Arc<Device>, needs: vk::MemoryRequirements, purpose: Purpose) -> Result<Option<Self>> {
+    pub fn allocate(device: &Arc<Device>, needs: vk::MemoryRequirements, purpose: Purpose) -> Result<Option<Self>> {
         let physical = &device.adapter.0;
         for kind in physical.heaps.candidates(purpose, &device.settings) {
             // Some drivers grant more than a heap holds, and then stall or fail at submission.

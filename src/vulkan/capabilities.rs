@@ -59,6 +59,14 @@ impl Extensions {
     pub fn wanted(&self) -> impl Iterator<Item = &'static CStr> {
         OPTIONAL_EXTENSIONS.into_iter().filter(|name| self.has(name))
     }
+
+    /// Without those that we would have turned on, unless they are `enabled`.
+    pub fn narrowed_to(mut self, enabled: &[&CStr]) -> Self {
+        let stays = |name| enabled.contains(&name) || !OPTIONAL_EXTENSIONS.contains(&name);
+        self.0 =
+            self.0.iter().filter(|extension| extension.extension_name_as_c_str().is_ok_and(stays)).copied().collect();
+        self
+    }
 }
 
 /// The optional features that a device has.
@@ -76,20 +84,24 @@ pub struct Features {
     pub full_subgroups: bool,
     pub memory_priority: bool,
     pub pipeline_statistics: bool,
+    /// These three are for callers' kernels alone.
+    float64: bool,
+    image_reads_without_format: bool,
+    image_writes_without_format: bool,
 }
 
 /// The structs through which features are both asked for and turned on.
 #[derive(Default)]
 pub struct FeatureChain<'a> {
-    core: vk::PhysicalDeviceFeatures,
-    v11: vk::PhysicalDeviceVulkan11Features<'a>,
-    v12: vk::PhysicalDeviceVulkan12Features<'a>,
-    dot: vk::PhysicalDeviceShaderIntegerDotProductFeatures<'a>,
-    matrix: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'a>,
-    clock: vk::PhysicalDeviceShaderClockFeaturesKHR<'a>,
-    subgroup: vk::PhysicalDeviceSubgroupSizeControlFeatures<'a>,
-    priority: vk::PhysicalDeviceMemoryPriorityFeaturesEXT<'a>,
-    statistics: vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR<'a>,
+    pub core: vk::PhysicalDeviceFeatures,
+    pub v11: vk::PhysicalDeviceVulkan11Features<'a>,
+    pub v12: vk::PhysicalDeviceVulkan12Features<'a>,
+    pub dot: vk::PhysicalDeviceShaderIntegerDotProductFeatures<'a>,
+    pub matrix: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'a>,
+    pub clock: vk::PhysicalDeviceShaderClockFeaturesKHR<'a>,
+    pub subgroup: vk::PhysicalDeviceSubgroupSizeControlFeatures<'a>,
+    pub priority: vk::PhysicalDeviceMemoryPriorityFeaturesEXT<'a>,
+    pub statistics: vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR<'a>,
 }
 
 /// Appends to `$head` each struct whose extension the device has.
@@ -137,7 +149,7 @@ impl FeatureChain<'_> {
         ]
     }
 
-    fn optional<'a>(&'a mut self, ours: &'a mut Features) -> [(&'a mut bool, &'a mut vk::Bool32); 12] {
+    fn optional<'a>(&'a mut self, ours: &'a mut Features) -> [(&'a mut bool, &'a mut vk::Bool32); 15] {
         [
             (&mut ours.int16, &mut self.core.shader_int16),
             (&mut ours.int8, &mut self.v12.shader_int8),
@@ -151,6 +163,9 @@ impl FeatureChain<'_> {
             (&mut ours.full_subgroups, &mut self.subgroup.compute_full_subgroups),
             (&mut ours.memory_priority, &mut self.priority.memory_priority),
             (&mut ours.pipeline_statistics, &mut self.statistics.pipeline_executable_info),
+            (&mut ours.float64, &mut self.core.shader_float64),
+            (&mut ours.image_reads_without_format, &mut self.core.shader_storage_image_read_without_format),
+            (&mut ours.image_writes_without_format, &mut self.core.shader_storage_image_write_without_format),
         ]
     }
 }
@@ -226,6 +241,17 @@ impl Capabilities {
         // SAFETY: the device has Vulkan 1.2 and every extension in the chain.
         unsafe { instance.raw.get_physical_device_features2(device, &mut head) };
         chain.core = head.features;
+        Self::with(instance, device, kind, extensions, chain)
+    }
+
+    /// The same, were the device to have only the features in `chain`.
+    pub(super) fn with(
+        instance: &Instance,
+        device: vk::PhysicalDevice,
+        kind: Kind,
+        extensions: Extensions,
+        mut chain: FeatureChain,
+    ) -> Result<Self, String> {
         let mut features = Features::default();
         chain.optional(&mut features).into_iter().for_each(|(ours, feature)| *ours = *feature != vk::FALSE);
 

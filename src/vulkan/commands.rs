@@ -84,8 +84,8 @@ pub enum Barrier {
 
 /// A command buffer in the recording state, which is what every `unsafe` block here relies on.
 pub struct Recorder<'a> {
-    device: &'a ash::Device,
-    raw: vk::CommandBuffer,
+    pub(super) device: &'a ash::Device,
+    pub(super) raw: vk::CommandBuffer,
     bound: vk::Pipeline,
 }
 
@@ -109,13 +109,25 @@ impl Recorder<'_> {
     }
 
     pub fn dispatch(&mut self, layout: &PipelineLayout, pipeline: &Pipeline, pushed: &[u8], groups: u32) {
-        // SAFETY: every pipeline has this layout. The addresses in `pushed` are the caller's duty.
+        self.dispatch_grid(layout, pipeline, pushed, [groups, 1, 1]);
+    }
+
+    pub(super) fn dispatch_grid(
+        &mut self,
+        layout: &PipelineLayout,
+        pipeline: &Pipeline,
+        pushed: &[u8],
+        [x, y, z]: [u32; 3],
+    ) {
+        // SAFETY: the pipeline has this layout. The addresses in `pushed` are the caller's duty.
         unsafe {
             if std::mem::replace(&mut self.bound, pipeline.0.raw) != pipeline.0.raw {
                 self.device.cmd_bind_pipeline(self.raw, vk::PipelineBindPoint::COMPUTE, pipeline.0.raw);
             }
-            self.device.cmd_push_constants(self.raw, layout.0.raw, vk::ShaderStageFlags::COMPUTE, 0, pushed);
-            self.device.cmd_dispatch(self.raw, groups, 1, 1);
+            if !pushed.is_empty() {
+                self.device.cmd_push_constants(self.raw, layout.0.raw, vk::ShaderStageFlags::COMPUTE, 0, pushed);
+            }
+            self.device.cmd_dispatch(self.raw, x, y, z);
         }
     }
 

@@ -33,6 +33,7 @@ pub fn load() -> Result<ash::Entry> {
 pub struct Instance {
     pub entry: ash::Entry,
     pub raw: ash::Instance,
+    is_ours: bool,
 }
 
 impl Instance {
@@ -54,16 +55,32 @@ impl Instance {
         }
         // SAFETY: `info` names only what the loader offers.
         match unsafe { entry.create_instance(&info, None) } {
-            Ok(raw) => Ok(Arc::new(Self { entry, raw })),
+            Ok(raw) => Ok(Arc::new(Self { entry, raw, is_ours: true })),
             Err(vk::Result::ERROR_INCOMPATIBLE_DRIVER) => Err(Error::NoVulkan("no driver is installed".into())),
             Err(result) => Err(result).during("vkCreateInstance"),
         }
+    }
+
+    /// # Safety
+    /// `raw` must be an instance of Vulkan 1.2 or later from the system's loader, and outlive the result.
+    pub unsafe fn borrowed(raw: vk::Instance) -> Result<Arc<Self>> {
+        let entry = load()?;
+        // SAFETY: as the caller vouches.
+        let raw = unsafe { ash::Instance::load(entry.static_fn(), raw) };
+        Ok(Arc::new(Self { entry, raw, is_ours: false }))
+    }
+
+    pub fn physical_devices(&self) -> Result<Vec<vk::PhysicalDevice>> {
+        // SAFETY: the instance is alive.
+        unsafe { self.raw.enumerate_physical_devices() }.during("vkEnumeratePhysicalDevices")
     }
 }
 
 impl Drop for Instance {
     fn drop(&mut self) {
-        // SAFETY: every device holds its instance, so none is left.
-        unsafe { self.raw.destroy_instance(None) }
+        if self.is_ours {
+            // SAFETY: every device holds its instance, so none is left.
+            unsafe { self.raw.destroy_instance(None) }
+        }
     }
 }

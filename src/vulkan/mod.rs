@@ -4,13 +4,17 @@
 //! alive, and to keep every object alive until the submissions that use it have finished.
 
 mod adapter;
+mod adopt;
 mod buffer;
 mod capabilities;
 mod commands;
 mod device;
 mod heaps;
+mod image;
 mod instance;
+mod interface;
 mod pipeline;
+mod program;
 mod queue;
 mod selection;
 mod timestamps;
@@ -18,13 +22,17 @@ mod timestamps;
 use ash::prelude::VkResult;
 
 pub use adapter::{Adapter, Facts, Kind, Memory};
+pub use adopt::{Handles, Requirements};
 pub use buffer::Buffer;
 pub use capabilities::{Capabilities, MatrixShape};
 pub use commands::{Barrier, Commands, Recorder};
 pub use device::Device;
 pub use heaps::Purpose;
+pub use image::{Format, Image};
 pub use instance::load;
+pub use interface::{Binding, Interface};
 pub use pipeline::{Pipeline, PipelineLayout, PipelineSource};
+pub use program::{Bindings, Descriptor, Program};
 pub use queue::{Queue, Ticket, Timeline};
 pub use selection::{distinct, visible};
 pub use timestamps::Timestamps;

@@ -1,7 +1,8 @@
-//! Compute pipelines. They take no descriptors, so one layout serves them all.
+//! Compute pipelines. Our own take no descriptors, so one layout serves them all.
 
 use std::sync::Arc;
 
+use ash::prelude::VkResult;
 use ash::vk;
 
 use super::device::Owned;
@@ -12,8 +13,13 @@ pub struct PipelineLayout(pub(super) Owned<vk::PipelineLayout>);
 
 impl PipelineLayout {
     pub fn new(device: &Arc<Device>, push_bytes: u32) -> Result<Self> {
+        Self::with_sets(device, push_bytes, &[])
+    }
+
+    pub(super) fn with_sets(device: &Arc<Device>, push_bytes: u32, sets: &[vk::DescriptorSetLayout]) -> Result<Self> {
         let ranges = [vk::PushConstantRange::default().stage_flags(vk::ShaderStageFlags::COMPUTE).size(push_bytes)];
-        let info = vk::PipelineLayoutCreateInfo::default().push_constant_ranges(&ranges);
+        let ranges = &ranges[..usize::from(push_bytes > 0)];
+        let info = vk::PipelineLayoutCreateInfo::default().set_layouts(sets).push_constant_ranges(ranges);
         // SAFETY: `info` is complete.
         let raw = unsafe { device.raw.create_pipeline_layout(&info, None) }.during("vkCreatePipelineLayout")?;
         Ok(Self(device.own(raw, ash::Device::destroy_pipeline_layout)))
@@ -45,11 +51,7 @@ impl Pipeline {
         let entries: Vec<_> = (0..source.constants.len() as u32).map(entry).collect();
         let constants =
             vk::SpecializationInfo::default().map_entries(&entries).data(bytemuck::cast_slice(source.constants));
-        let mut stage = vk::PipelineShaderStageCreateInfo::default()
-            .stage(vk::ShaderStageFlags::COMPUTE)
-            .module(module.raw)
-            .name(c"main")
-            .specialization_info(&constants);
+        let mut stage = vk::PipelineShaderStageCreateInfo::default().module(module.raw).specialization_info(&constants);
         let capabilities = &device.adapter.capabilities;
         let mut width = vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default()
             .required_subgroup_size(capabilities.subgroup_size);
@@ -59,14 +61,20 @@ impl Pipeline {
         if capabilities.features.full_subgroups && source.threads.is_multiple_of(capabilities.subgroup_size) {
             stage = stage.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS);
         }
+        Self::of_stage(layout, stage).map_err(failed)
+    }
 
+    /// Of the function `main` in the stage's module.
+    pub(super) fn of_stage(layout: &PipelineLayout, stage: vk::PipelineShaderStageCreateInfo) -> VkResult<Self> {
+        let device = &layout.0.device;
+        let stage = stage.stage(vk::ShaderStageFlags::COMPUTE).name(c"main");
         let mut info = vk::ComputePipelineCreateInfo::default().stage(stage).layout(layout.0.raw);
         if device.statistics.is_some() {
             info = info.flags(vk::PipelineCreateFlags::CAPTURE_STATISTICS_KHR);
         }
         // SAFETY: the module and the layout are alive, and the stage uses only features that are turned on.
-        let made = unsafe { device.raw.create_compute_pipelines(vk::PipelineCache::null(), &[info], None) };
-        Ok(Self(device.own(made.map_err(|(_, result)| failed(result))?[0], ash::Device::destroy_pipeline)))
+        let made = unsafe { device.raw.create_compute_pipelines(device.pipeline_cache, &[info], None) };
+        Ok(Self(device.own(made.map_err(|(_, result)| result)?[0], ash::Device::destroy_pipeline)))
     }
 
     /// The counts that the driver's compiler reports, by its own names. Empty unless profiling.

@@ -74,6 +74,11 @@ impl Timeline {
     }
 
     pub fn wait(&self, ticket: Ticket) -> Result<()> {
+        self.wait_for(ticket, Duration::MAX).map(drop)
+    }
+
+    /// Whether `ticket` was reached in time.
+    pub fn wait_for(&self, ticket: Ticket, timeout: Duration) -> Result<bool> {
         let Owned { device, raw, .. } = &self.semaphore;
         // A ticket of another device must not make us wait for ever.
         let ticket = ticket.min(self.last_submitted());
@@ -81,17 +86,21 @@ impl Timeline {
         let polling = if device.adapter.kind == Kind::Cpu { Duration::ZERO } else { POLLING_TIME };
         let start = Instant::now();
         while !self.is_reached(ticket)? {
-            if start.elapsed() < polling {
+            let elapsed = start.elapsed();
+            let Some(left) = timeout.checked_sub(elapsed) else { return Ok(false) };
+            if elapsed < polling {
                 std::hint::spin_loop();
                 continue;
             }
             let (semaphores, values) = ([*raw], [ticket.0]);
             let info = vk::SemaphoreWaitInfo::default().semaphores(&semaphores).values(&values);
             // SAFETY: the semaphore is a timeline, and the value has been submitted.
-            let waited = unsafe { device.raw.wait_semaphores(&info, u64::MAX) };
-            waited.during("vkWaitSemaphores").map_err(|cause| device.lose(cause))?;
+            match unsafe { device.raw.wait_semaphores(&info, left.as_nanos().try_into().unwrap_or(u64::MAX)) } {
+                Err(vk::Result::TIMEOUT) => {}
+                waited => waited.during("vkWaitSemaphores").map_err(|cause| device.lose(cause))?,
+            }
         }
-        Ok(())
+        Ok(true)
     }
 }
 
@@ -105,8 +114,7 @@ pub struct Queue {
 impl Queue {
     /// Make only one for a device.
     pub fn new(device: &Arc<Device>) -> Result<Self> {
-        // SAFETY: the device was made with this queue.
-        let raw = unsafe { device.raw.get_device_queue(device.queue_family, 0) };
+        let raw = device.queue;
         Ok(Self { device: device.clone(), raw, pool: Pool::new(device)?, timeline: Arc::new(Timeline::new(device)?) })
     }
 

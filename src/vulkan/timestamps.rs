@@ -1,4 +1,4 @@
-//! The device's clock, for the profile.
+//! The device's clock, for the profile and for timed sequences.
 
 use std::sync::Arc;
 
