@@ -31,7 +31,7 @@ function(add_c_test name)
     endforeach()
     # The validation layer leaks.
     set_property(TEST ${name}-asan APPEND PROPERTY ENVIRONMENT_MODIFICATION VK_INSTANCE_LAYERS=unset:)
-    target_sources(${name}-asan PRIVATE keep_drivers.c)
+    target_sources(${name}-asan PRIVATE ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/keep_drivers.c)
     target_compile_options(${name}-asan PRIVATE -fsanitize=address -g)
     target_link_options(${name}-asan PRIVATE -fsanitize=address)
 endfunction()
@@ -73,6 +73,7 @@ add_c_test(no-loader SOURCES no_loader.c LIBRARIES ggml-today ggml-vk::ggml-vk
 add_c_test(host-today SOURCES host_today.c llama.c LIBRARIES ggml-today ggml-cpu ggml-vk::ggml-vk)
 
 find_package(Threads REQUIRED)
+add_subdirectory(kernels)
 foreach(folder IN LISTS GGML_VK_TEST_HOSTS_2023)
     cmake_path(GET folder FILENAME ggml)
     add_library(${ggml} STATIC ${folder}/ggml.c)

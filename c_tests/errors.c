@@ -1,24 +1,10 @@
 // Every misuse of the C interface fails, says why in the log and in ggml_vk_last_error, and harms nothing.
 
 #include <math.h>
-#include <string.h>
 
+#include "fails.h"
 #include "ggml_vk_host.h"
 #include "square.h"
-
-static char logged[1024];
-
-static void keep_errors(int level, const char *text, void *user_data) {
-    if (level == 4) snprintf(user_data, sizeof logged, "%s", text);
-}
-
-#define FAILS(call, message)                                                     \
-    do {                                                                         \
-        logged[0] = 0;                                                           \
-        CHECK(!(call));                                                          \
-        fputs(logged, stdout);                                                   \
-        CHECK(strstr(logged, message) && strstr(ggml_vk_last_error(), message)); \
-    } while (0)
 
 static void without_a_device(void) {
     struct ggml_kompute_context *ctx = ggml_vk_init();

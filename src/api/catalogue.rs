@@ -16,6 +16,12 @@ pub struct Entry {
     is_listed: bool,
 }
 
+impl Entry {
+    pub fn new(adapter: &Adapter) -> Self {
+        Self { adapter: adapter.clone(), name: adapter.name.clone(), memory: adapter.memory().total, is_listed: true }
+    }
+}
+
 /// Every device that the loader knows, best first.
 #[derive(Clone)]
 pub struct Catalogue {
@@ -40,8 +46,7 @@ impl Catalogue {
                 0 => adapter.name.clone(),
                 twins => format!("{} ({})", adapter.name, twins + 1),
             };
-            let is_listed = is_among(&listed, adapter);
-            Entry { adapter: adapter.clone(), name, memory: adapter.memory().total, is_listed }
+            Entry { name, is_listed: is_among(&listed, adapter), ..Entry::new(adapter) }
         };
         let mut entries: Vec<Entry> = adapters.iter().enumerate().map(entry).collect();
         entries.sort_by_key(|entry| (entry.adapter.kind, Reverse(entry.memory)));

@@ -38,7 +38,7 @@ impl Context {
 }
 
 /// A context's buffers on the open device.
-struct Bound<'a> {
+pub(super) struct Bound<'a> {
     context: &'a Context,
     engine: &'a Engine,
     buffers: Vec<Span>,
@@ -54,17 +54,22 @@ impl Bound<'_> {
         self.span(tensor, tensor.locate(self)?.region().bytes)
     }
 
-    unsafe fn tensor(&self, tensor: *const GgmlTensor) -> Result<Span> {
+    pub unsafe fn tensor(&self, tensor: *const GgmlTensor) -> Result<Span> {
         let tensor = not_null("tensor", NonNull::new(tensor.cast_mut()))?;
         // SAFETY: the caller passes a tensor of the context's host.
         let tensor = unsafe { HostTensor::new(self.context.dialect()?, tensor.cast()) };
-        self.whole(tensor).map_err(|reason| invalid(format!("cannot copy {tensor}: {reason}")))
+        self.whole(tensor).map_err(|reason| invalid(format!("cannot use {tensor}: {reason}")))
+    }
+
+    pub unsafe fn graph(&self, graph: *const GgmlGraph) -> Result<HostGraph<'_>> {
+        let graph = not_null("graph", NonNull::new(graph.cast_mut()))?;
+        // SAFETY: the caller passes a graph of the context's host.
+        Ok(unsafe { HostGraph::new(self.context.dialect()?, graph.as_ptr().cast::<c_void>()) })
     }
 
     unsafe fn compute(&self, graph: *const GgmlGraph) -> Result<()> {
-        let graph = not_null("graph", NonNull::new(graph.cast_mut()))?;
-        // SAFETY: the caller passes a graph of the context's host.
-        let graph = unsafe { HostGraph::new(self.context.dialect()?, graph.as_ptr().cast::<c_void>()) };
+        // SAFETY: as the caller vouches.
+        let graph = unsafe { self.graph(graph) }?;
         let run = || {
             graph.read_in_pieces(self)?.try_for_each(|piece| self.engine.compute(None, || Ok(piece)))?;
             self.engine.synchronize()
@@ -93,7 +98,7 @@ impl State {
         self.contexts.get_mut(&handle.addr()).ok_or_else(unknown)
     }
 
-    fn bind(&mut self, handle: *mut ContextHandle) -> Result<Bound<'_>> {
+    pub(super) fn bind(&mut self, handle: *mut ContextHandle) -> Result<Bound<'_>> {
         self.context(handle)?;
         let (context, engine) = (&self.contexts[&handle.addr()], &self.device()?.engine);
         let buffers = context.buffers.iter().filter_map(|buffer| self.memories.get(buffer)?.span()).collect();
@@ -164,7 +169,8 @@ pub unsafe extern "C" fn ggml_vk_add_buffer(
     let add = |state: &mut State| {
         // SAFETY: the caller passes null or a struct.
         let handle = unsafe { state.memory_handle(memory) }?;
-        state.memories[&handle].span().ok_or_else(|| invalid("the memory's device has been closed"))?;
+        let memory = state.memory_on_device(handle)?;
+        memory.span().ok_or_else(|| invalid("tensors cannot lie in scratch memory or in an image"))?;
         state.context(ctx)?.buffers.insert(handle);
         Ok(())
     };

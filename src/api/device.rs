@@ -1,21 +1,24 @@
 //! Listing devices, and opening one.
 
 use std::borrow::Cow;
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{c_char, c_int};
 use std::ptr;
 
 use super::catalogue::{Catalogue, Entry};
-use super::{State, call, invalid, not_null};
+use super::sequence::WAITERS;
+use super::{State, call, invalid, not_null, text};
 use crate::boundary::c_string;
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::vulkan::{self, Kind};
+use crate::settings::Settings;
+use crate::vulkan::{self, Adapter, Kind};
 
 /// The open device.
 pub struct Open {
     pub engine: Engine,
     entry: Entry,
-    catalogue: Catalogue,
+    /// `None` for an adopted device, since nothing else may be opened on the caller's instance.
+    catalogue: Option<Catalogue>,
 }
 
 /// Describes a device. Whoever receives one passes it to `ggml_vk_device_destroy`.
@@ -51,7 +54,7 @@ impl DeviceInfo {
         maxAlloc: 0,
     };
 
-    fn new(Entry { adapter, name, memory, .. }: &Entry, catalogue: &Catalogue) -> Self {
+    fn new(Entry { adapter, name, memory, .. }: &Entry, settings: &Settings) -> Self {
         let vendor = [c"nvidia", c"amd", c"intel"].into_iter().find(|own| own.to_str() == Ok(adapter.vendor()));
         Self {
             index: adapter.index as c_int,
@@ -68,7 +71,7 @@ impl DeviceInfo {
             vendor: vendor.unwrap_or(c"unknown").as_ptr(),
             subgroupSize: adapter.subgroup_size as c_int,
             bufferAlignment: adapter.buffer_alignment,
-            maxAlloc: adapter.max_allocation(&catalogue.settings),
+            maxAlloc: adapter.max_allocation(settings),
         }
     }
 }
@@ -76,7 +79,8 @@ impl DeviceInfo {
 impl State {
     /// Nothing of Vulkan is kept while no device is open, so the list is then made afresh.
     fn catalogue(&self) -> Result<Cow<'_, Catalogue>> {
-        self.device.as_ref().map_or_else(|| Catalogue::new().map(Cow::Owned), |open| Ok(Cow::Borrowed(&open.catalogue)))
+        let kept = self.device.as_ref().and_then(|open| open.catalogue.as_ref());
+        kept.map_or_else(|| Catalogue::new().map(Cow::Owned), |kept| Ok(Cow::Borrowed(kept)))
     }
 
     fn open(&mut self, choose: impl FnOnce(&Catalogue) -> Result<&Entry>) -> Result<()> {
@@ -85,20 +89,25 @@ impl State {
         if self.device.as_ref().is_none_or(|open| open.entry.adapter.index != entry.adapter.index) {
             let engine = Engine::open(&entry.adapter, &catalogue.settings)?;
             self.close();
-            self.device = Some(Open { engine, entry, catalogue });
+            self.device = Some(Open { engine, entry, catalogue: Some(catalogue) });
         }
         Ok(())
     }
 
+    pub(super) fn adopt(&mut self, adapter: &Adapter) -> Result<()> {
+        let engine = Engine::open(adapter, &Settings::from_env())?;
+        self.close();
+        self.device = Some(Open { engine, entry: Entry::new(adapter), catalogue: None });
+        Ok(())
+    }
+
     fn close(&mut self) -> bool {
+        drop(WAITERS.write());
+        self.sequences.clear();
+        self.kernels.clear();
         self.memories.values_mut().for_each(|memory| memory.leave_device());
         self.device.take().is_some()
     }
-}
-
-unsafe fn device_name<'a>(name: *const c_char) -> Result<Cow<'a, str>> {
-    // SAFETY: the caller passes null or a string.
-    unsafe { Ok(CStr::from_ptr(not_null("name", name.as_ref())?).to_string_lossy()) }
 }
 
 /// Whether the Vulkan loader is installed. There may still be no device.
@@ -129,7 +138,7 @@ pub unsafe extern "C" fn ggml_vk_available_devices(memory_required: usize, count
         }
         for (position, entry) in entries.iter().enumerate() {
             // SAFETY: the array has room for every entry.
-            unsafe { array.add(position).write(DeviceInfo::new(entry, &catalogue)) };
+            unsafe { array.add(position).write(DeviceInfo::new(entry, &catalogue.settings)) };
         }
         *count = entries.len();
         Ok(array)
@@ -150,9 +159,9 @@ pub unsafe extern "C" fn ggml_vk_get_device(
 ) -> bool {
     // SAFETY: the caller passes null or a string, and null or room for a device.
     let find = |state: &mut State| unsafe {
-        let (device, name) = (not_null("device", ptr::NonNull::new(device))?, device_name(name)?);
+        let (device, name) = (not_null("device", ptr::NonNull::new(device))?, text("name", name)?);
         let catalogue = state.catalogue()?;
-        device.write(DeviceInfo::new(catalogue.by_name(memory_required, &name)?, &catalogue));
+        device.write(DeviceInfo::new(catalogue.by_name(memory_required, &name)?, &catalogue.settings));
         Ok(())
     };
     call("ggml_vk_get_device", find).is_some()
@@ -182,7 +191,7 @@ pub extern "C" fn ggml_vk_init_device(index: c_int) -> bool {
 pub unsafe extern "C" fn ggml_vk_init_device_by_name(memory_required: usize, name: *const c_char) -> bool {
     let open = |state: &mut State| {
         // SAFETY: the caller passes null or a string.
-        let name = unsafe { device_name(name) }?;
+        let name = unsafe { text("name", name) }?;
         state.open(|catalogue| catalogue.by_name(memory_required, &name))
     };
     call("ggml_vk_init_device_by_name", open).is_some()
@@ -197,12 +206,12 @@ pub extern "C" fn ggml_vk_has_device() -> bool {
 /// The open device, which the caller passes to `ggml_vk_device_destroy`. With none open, all zeros and nulls.
 #[unsafe(no_mangle)]
 pub extern "C" fn ggml_vk_current_device() -> DeviceInfo {
-    let describe = |state: &mut State| state.device().map(|open| DeviceInfo::new(&open.entry, &open.catalogue));
+    let describe = |state: &mut State| state.device().map(|open| DeviceInfo::new(&open.entry, open.engine.settings()));
     call("ggml_vk_current_device", describe).unwrap_or(DeviceInfo::NONE)
 }
 
-/// Closes the open device, or returns false if there is none. What `ggml_vk_allocate` gave can no longer be used on
-/// any device, but stays valid for the CPU until `ggml_vk_free_memory`.
+/// Closes the open device, or returns false if there is none. It waits for running sequences, and frees every kernel
+/// and sequence. Memory can no longer be used on any device, but stays valid for the CPU until `ggml_vk_free_memory`.
 #[unsafe(no_mangle)]
 pub extern "C" fn ggml_vk_free_device() -> bool {
     let close = |state: &mut State| {

@@ -1,15 +1,16 @@
-//! Memory that both the CPU and the device use.
+//! Buffers and images, and the CPU's copies of them.
 
-use std::ffi::c_void;
+use std::ffi::{c_char, c_void};
 use std::ptr::{self, NonNull};
 use std::slice;
+use std::sync::Arc;
 
-use super::{State, call, invalid, not_null};
+use super::{State, call, invalid, not_null, text};
 use crate::boundary::NAN_BYTE;
-use crate::engine::{Allocation, Engine, Placement};
+use crate::engine::{Allocation, Engine, Operand, Placement};
 use crate::error::Result;
 use crate::graph::Region;
-use crate::vulkan::Kind;
+use crate::vulkan::{Format, Image, Kind};
 
 /// What `ggml_vk_allocate` gives. It may be copied freely, and is freed once through any copy.
 #[repr(C)]
@@ -45,37 +46,72 @@ impl Drop for CpuCopy {
     }
 }
 
+enum Resource {
+    Buffer(Allocation),
+    Image(Arc<Image>),
+}
+
 pub struct Allocated {
-    /// `None` if the CPU uses the allocation itself.
+    /// `None` if the CPU uses the allocation itself, or has no use for it.
     cpu_copy: Option<CpuCopy>,
-    allocation: Option<Allocation>,
-    size: usize,
+    resource: Option<Resource>,
+    pub size: usize,
     is_on_device: bool,
 }
 
 impl Allocated {
-    fn new(engine: &Engine, size: usize) -> Result<Self> {
-        // An integrated GPU would keep both copies in the same RAM.
-        let is_shared = engine.adapter().kind == Kind::Integrated;
-        let allocation = engine.allocate(size as u64, if is_shared { Placement::Host } else { Placement::Device })?;
-        let cpu_copy = (!is_shared).then(|| CpuCopy::new(size)).transpose()?;
-        Ok(Self { cpu_copy, allocation: Some(allocation), size, is_on_device: true })
+    fn new(resource: Resource, size: usize, has_cpu_copy: bool) -> Result<Self> {
+        let cpu_copy = has_cpu_copy.then(|| CpuCopy::new(size.max(1))).transpose()?;
+        Ok(Self { cpu_copy, resource: Some(resource), size, is_on_device: true })
     }
 
-    fn data(&self) -> *mut u8 {
-        let mapped = || self.allocation.as_ref()?.mapped();
+    fn allocation(&self) -> Option<&Allocation> {
+        match &self.resource {
+            Some(Resource::Buffer(allocation)) => Some(allocation),
+            _ => None,
+        }
+    }
+
+    /// Whether the CPU and the device use the same bytes.
+    pub fn is_shared(&self) -> bool {
+        self.allocation().and_then(Allocation::mapped).is_some()
+    }
+
+    /// Null for scratch memory.
+    pub fn data(&self) -> *mut u8 {
+        let mapped = || self.allocation()?.mapped();
         self.cpu_copy.as_ref().map(|copy| copy.0).or_else(mapped).map_or(ptr::null_mut(), NonNull::as_ptr)
     }
 
     pub fn leave_device(&mut self) {
         self.is_on_device = false;
-        self.allocation.take_if(|_| self.cpu_copy.is_some());
+        if !self.is_shared() {
+            self.resource = None;
+        }
     }
 
-    /// All of it, unless its device has been closed.
+    /// Where a buffer lies on the open device.
+    pub fn region(&self) -> Option<Region> {
+        self.allocation().filter(|_| self.is_on_device).map(Allocation::region)
+    }
+
+    /// All of it, if tensors can lie in it.
     pub fn span(&self) -> Option<Span> {
-        let address = self.allocation.as_ref().filter(|_| self.is_on_device)?.address();
-        Some(Span { data: self.data(), address, bytes: self.size, is_shared: self.cpu_copy.is_none() })
+        let (address, data) = (self.region()?.address, NonNull::new(self.data())?.as_ptr());
+        Some(Span { data, address, bytes: self.size, is_shared: self.is_shared() })
+    }
+
+    pub fn operand(&self, offset: usize, size: usize) -> Result<Operand> {
+        let refusal = match &self.resource {
+            _ if size == 0 => "the range is empty".into(),
+            _ if offset.checked_add(size).is_none_or(|end| end > self.size) => {
+                format!("{size} bytes at offset {offset} do not lie inside the memory's {}", self.size)
+            }
+            Some(Resource::Buffer(allocation)) => return Ok(Operand::part_of(allocation, offset as u64, size as u64)),
+            Some(Resource::Image(image)) if size == self.size => return Ok(Operand::Image(image.clone())),
+            _ => "an image can only be used whole".into(),
+        };
+        Err(invalid(refusal))
     }
 }
 
@@ -84,7 +120,7 @@ impl Allocated {
 pub struct Span {
     data: *mut u8,
     pub address: u64,
-    bytes: usize,
+    pub bytes: usize,
     is_shared: bool,
 }
 
@@ -126,9 +162,37 @@ impl State {
     pub unsafe fn memory_handle(&self, memory: *const MemoryInfo) -> Result<usize> {
         // SAFETY: the caller passes null or a struct.
         let handle = not_null("memory", unsafe { memory.as_ref() })?.handle;
-        let unknown = || invalid("the memory is already freed, or did not come from ggml_vk_allocate");
-        self.memories.contains_key(&handle).then_some(handle).ok_or_else(unknown)
+        self.memory(handle).map(|_| handle)
     }
+
+    fn memory(&self, handle: usize) -> Result<&Allocated> {
+        let unknown = || invalid("the memory is already freed, or did not come from ggml_vk_allocate");
+        self.memories.get(&handle).ok_or_else(unknown)
+    }
+
+    pub fn memory_on_device(&self, handle: usize) -> Result<&Allocated> {
+        let memory = Some(self.memory(handle)?).filter(|memory| memory.is_on_device);
+        memory.ok_or_else(|| invalid("the memory's device has been closed"))
+    }
+
+    /// The handle of the buffer that holds this device address, and the offset in it.
+    pub fn memory_at(&self, address: u64) -> Option<(usize, usize)> {
+        self.memories.iter().find_map(|(&handle, memory)| {
+            let region = memory.region().filter(|region| (region.address..region.end()).contains(&address))?;
+            Some((handle, (address - region.address) as usize))
+        })
+    }
+}
+
+/// Runs the body of the function `name`, which allocates.
+fn allocate(name: &str, body: impl FnOnce(&Engine) -> Result<Allocated>) -> MemoryInfo {
+    let keep = |state: &mut State| {
+        let memory = body(&state.device()?.engine)?;
+        let info = MemoryInfo { data: memory.data().cast(), size: memory.size, handle: state.new_handle() };
+        state.memories.insert(info.handle, memory);
+        Ok(info)
+    };
+    call(name, keep).unwrap_or(MemoryInfo { data: ptr::null_mut(), size: 0, handle: 0 })
 }
 
 /// Allocates `size` bytes, not zeroed, for the CPU and the open device. On failure every field is zero.
@@ -138,23 +202,46 @@ impl State {
 /// to `ggml_vk_free_memory`.
 #[unsafe(no_mangle)]
 pub extern "C" fn ggml_vk_allocate(size: usize) -> MemoryInfo {
-    let allocate = |state: &mut State| {
-        let memory = Allocated::new(&state.device()?.engine, size.max(1))?;
-        let info = MemoryInfo { data: memory.data().cast(), size, handle: state.new_handle() };
-        state.memories.insert(info.handle, memory);
-        Ok(info)
-    };
-    call("ggml_vk_allocate", allocate).unwrap_or(MemoryInfo { data: ptr::null_mut(), size: 0, handle: 0 })
+    allocate("ggml_vk_allocate", |engine| {
+        // An integrated GPU would keep both copies in the same RAM. But `data` must outlive an adopted device.
+        let is_shared = engine.adapter().kind == Kind::Integrated && !engine.adapter().is_adopted();
+        let placement = if is_shared { Placement::Host } else { Placement::Device };
+        Allocated::new(Resource::Buffer(engine.allocate(size.max(1) as u64, placement)?), size, !is_shared)
+    })
+}
+
+/// Like `ggml_vk_allocate`, but on the device alone, for kernels and copies. `data` is null, and `handle` is zero
+/// only on failure.
+#[unsafe(no_mangle)]
+pub extern "C" fn ggml_vk_allocate_scratch(size: usize) -> MemoryInfo {
+    allocate("ggml_vk_allocate_scratch", |engine| {
+        Allocated::new(Resource::Buffer(engine.allocate(size.max(1) as u64, Placement::Device)?), size, false)
+    })
+}
+
+/// Like `ggml_vk_allocate`, for a 2-D storage image. `data` is the CPU's copy of its pixels, row after row without
+/// gaps. `format` is spelt as in GLSL: "r", "rg" or "rgba", and then "8", "16", "8_snorm", "16_snorm", "16f", "32f",
+/// "8i", "16i", "32i", "8ui", "16ui" or "32ui".
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ggml_vk_allocate_image(width: u32, height: u32, format: *const c_char) -> MemoryInfo {
+    allocate("ggml_vk_allocate_image", |engine| {
+        // SAFETY: the caller passes null or a string.
+        let image = engine.allocate_image(width, height, Format::named(&unsafe { text("format", format) }?)?)?;
+        let size = image.bytes() as usize;
+        Allocated::new(Resource::Image(image), size, true)
+    })
 }
 
 /// Frees both copies, before or after the device is closed, and takes the memory out of every context. The struct is
-/// left as it is, and freeing it again fails harmlessly.
+/// left as it is, and freeing it again fails harmlessly. A sequence that uses the memory is waited for, and can then
+/// only be freed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_vk_free_memory(memory: *const MemoryInfo) -> bool {
     let free = |state: &mut State| {
         // SAFETY: the caller passes null or a struct.
         let handle = unsafe { state.memory_handle(memory) }?;
         state.contexts.values_mut().for_each(|context| _ = context.buffers.remove(&handle));
+        state.sequences.values_mut().for_each(|sequence| _ = sequence.take_if(|sequence| sequence.uses(handle)));
         state.memories.remove(&handle);
         Ok(())
     };

@@ -7,28 +7,44 @@
 mod catalogue;
 mod context;
 mod device;
+mod interop;
+mod kernel;
 mod memory;
+mod range;
+mod sequence;
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::ffi::{CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use crate::boundary::{self, LOGGER, LogSink, c_string, guard};
 use crate::error::{Error, Result};
+use crate::vulkan::Program;
 
 /// All that the interface forces us to keep globally.
 struct State {
     device: Option<device::Open>,
     memories: BTreeMap<usize, memory::Allocated>,
     contexts: BTreeMap<usize, context::Context>,
+    kernels: BTreeMap<usize, Arc<Program>>,
+    /// `None` once memory that it uses has been freed.
+    sequences: BTreeMap<usize, Option<sequence::Recorded>>,
     last_handle: usize,
 }
 
-static STATE: Mutex<State> =
-    Mutex::new(State { device: None, memories: BTreeMap::new(), contexts: BTreeMap::new(), last_handle: 0 });
+static STATE: Mutex<State> = Mutex::new(State {
+    device: None,
+    memories: BTreeMap::new(),
+    contexts: BTreeMap::new(),
+    kernels: BTreeMap::new(),
+    sequences: BTreeMap::new(),
+    last_handle: 0,
+});
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
@@ -52,6 +68,25 @@ fn invalid(message: impl Into<String>) -> Error {
 
 fn not_null<T>(name: &str, argument: Option<T>) -> Result<T> {
     argument.ok_or_else(|| invalid(format!("`{name}` is null")))
+}
+
+unsafe fn text<'a>(name: &str, string: *const c_char) -> Result<Cow<'a, str>> {
+    not_null(name, NonNull::new(string.cast_mut()))?;
+    // SAFETY: the caller passes null or a string.
+    Ok(unsafe { CStr::from_ptr(string) }.to_string_lossy())
+}
+
+/// A C array, which may be null if it is empty.
+unsafe fn array<'a, T>(name: &str, first: *const T, count: usize) -> Result<&'a [T]> {
+    if count == 0 {
+        return Ok(&[]);
+    }
+    not_null(name, NonNull::new(first.cast_mut()))?;
+    if count > isize::MAX as usize / size_of::<T>() {
+        return Err(invalid(format!("`{name}` cannot have {count} elements")));
+    }
+    // SAFETY: the caller passes that many.
+    Ok(unsafe { std::slice::from_raw_parts(first, count) })
 }
 
 /// Runs the body of the exported function `name`. `None` means that it failed, and that the error is on record.
