@@ -109,7 +109,25 @@ static void an_unusual_interface(void) {
     dispatch.constants = (uint32_t[6]){1, 1};
     dispatch.constant_count = 6;
     FAILS(ggml_vk_record_dispatch(sequence, &dispatch), "constant 5 has 8 bytes");
+    dispatch.constant_count = 2;
+    dispatch.constants = (uint32_t[]){128, 128};
+    FAILS(ggml_vk_record_dispatch(sequence, &dispatch), "threads, not [128, 128, 1]");
+    dispatch.constants = (uint32_t[]){0, 1};
+    FAILS(ggml_vk_record_dispatch(sequence, &dispatch), "threads, not [0, 1, 1]");
     CHECK(ggml_vk_sequence_free(sequence) && ggml_vk_kernel_free(dispatch.kernel));
+}
+
+static void started_sequences_keep_their_order(void) {
+    const float *x = fill(a, 8), *y = fill(b, 9), *z = out.data;
+    const struct ggml_vk_range product = ggml_vk_whole(out);
+    struct ggml_vk_sequence *first = around(PRODUCT(kernel, 1, ggml_vk_whole(a), ggml_vk_whole(b), product), false);
+    struct ggml_vk_sequence *second = around(PRODUCT(kernel, 1, product, product, product), false);
+    bool has_finished;
+    CHECK(ggml_vk_sequence_start(first) && ggml_vk_sequence_start(second));
+    CHECK(ggml_vk_sequence_wait(second, UINT64_MAX, &has_finished) && has_finished);
+    for (int i = 0; i < LENGTH; i++) CHECK(z[i] == x[i] * y[i] * x[i] * y[i]);
+    CHECK(ggml_vk_sequence_wait(first, 0, &has_finished) && has_finished);
+    CHECK(ggml_vk_sequence_free(first) && ggml_vk_sequence_free(second));
 }
 
 static void times(void) {
@@ -139,6 +157,7 @@ int main(void) {
     changes_between_runs();
     for (unsigned seed = 0; seed < 4; seed++) steps_take_effect_in_order(seed);
     an_unusual_interface();
+    started_sequences_keep_their_order();
     times();
     for (size_t i = 0; i < COUNT(all); i++) CHECK(ggml_vk_free_memory(all[i]));
     CHECK(ggml_vk_free_device());

@@ -178,7 +178,8 @@ static void on_the_callers_device(VkDeviceCreateInfo info) {
     FAILS(ggml_vk_adopt_device(&wrong, &info), "`queue` is null");
     FAILS(ggml_vk_adopt_device(&own, NULL), "`created_with` is null");
 
-    CHECK(ggml_vk_adopt_device(&own, &info) && ggml_vk_get_handles(&seen));
+    // A host that goes on to open the same card stays on this device.
+    CHECK(ggml_vk_adopt_device(&own, &info) && ggml_vk_init_device_by_name(0, "gpu") && ggml_vk_get_handles(&seen));
     CHECK(seen.instance == own.instance && seen.device == own.device && seen.queue == own.queue);
     runs_a_graph();
     own_commands_on_our_objects();

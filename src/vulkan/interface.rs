@@ -7,7 +7,9 @@ use std::ops::RangeInclusive;
 
 use rspirv::binary::{Consumer, ParseAction, parse_words};
 use rspirv::dr::{Instruction, ModuleHeader, Operand};
-use rspirv::spirv::{self, AddressingModel, Decoration, Dim, ExecutionModel, ImageFormat, Op, StorageClass};
+use rspirv::spirv::{
+    self, AddressingModel, BuiltIn, Decoration, Dim, ExecutionMode, ExecutionModel, ImageFormat, Op, StorageClass,
+};
 use rustc_hash::FxHashMap;
 
 use super::Format;
@@ -34,6 +36,8 @@ pub struct Interface {
     pub push_bytes: RangeInclusive<u32>,
     /// The bytes of each specialisation constant, by its id.
     pub constants: BTreeMap<u32, u32>,
+    /// A workgroup's sides, each with the id of the specialisation constant that can change it.
+    sides: [(u32, Option<u32>); 3],
     /// Whether it may reach memory that is not bound to it.
     pub uses_addresses: bool,
 }
@@ -50,8 +54,11 @@ impl Interface {
 
         let addresses = Operand::AddressingModel(AddressingModel::PhysicalStorageBuffer64);
         let uses_addresses = module.all(Op::MemoryModel).any(|model| model.operands.contains(&addresses));
+        let sides = module
+            .workgroup()
+            .ok_or_else(|| Error::Invalid("the kernel's workgroup size is not made of plain constants".into()))?;
         let mut interface =
-            Self { bindings: BTreeMap::new(), push_bytes: 0..=0, constants: BTreeMap::new(), uses_addresses };
+            Self { bindings: BTreeMap::new(), push_bytes: 0..=0, constants: BTreeMap::new(), sides, uses_addresses };
         for instruction in &module.instructions {
             let (Some(id), Some(of_type)) = (instruction.result_id, instruction.result_type) else { continue };
             if let Some(constant) = module.decoration(id, None, Decoration::SpecId) {
@@ -70,6 +77,11 @@ impl Interface {
             }
         }
         Ok(interface)
+    }
+
+    /// With these specialisation constants.
+    pub fn workgroup(&self, constants: &[u32]) -> [u32; 3] {
+        self.sides.map(|(default, id)| id.and_then(|id| constants.get(id as usize)).copied().unwrap_or(default))
     }
 
     fn add_variable(&mut self, module: &Module, id: u32, class: StorageClass, of_type: u32) -> Result<()> {
@@ -210,6 +222,22 @@ impl Module {
         };
         let missing = || Error::Invalid("the SPIR-V has no compute entry point called main".into());
         self.all(Op::EntryPoint).any(is_main).then_some(()).ok_or_else(missing)
+    }
+
+    fn workgroup(&self) -> Option<[(u32, Option<u32>); 3]> {
+        let having =
+            |op, operand: Operand| self.all(op).find(move |instruction| instruction.operands.contains(&operand));
+        // The built-in constant overrides the execution mode.
+        let Some(built_in) = having(Op::Decorate, Operand::BuiltIn(BuiltIn::WorkgroupSize)) else {
+            let mode = having(Op::ExecutionMode, Operand::ExecutionMode(ExecutionMode::LocalSize))?;
+            return Some([(word(mode, 2)?, None), (word(mode, 3)?, None), (word(mode, 4)?, None)]);
+        };
+        let vector = self.defining(word(built_in, 0)?)?;
+        let side = |axis| {
+            let id = word(vector, axis)?;
+            Some((word(self.defining(id)?, 0)?, self.decoration(id, None, Decoration::SpecId)))
+        };
+        Some([side(0)?, side(1)?, side(2)?])
     }
 
     /// `None` if it is of a kind that cannot be bound.

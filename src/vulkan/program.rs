@@ -44,6 +44,10 @@ fn refuse<T>(message: String) -> Result<T> {
     Err(Error::Invalid(message))
 }
 
+fn is_within(counts: [u32; 3], most: [u32; 3]) -> bool {
+    counts.iter().zip(most).all(|(count, most)| (1..=most).contains(count))
+}
+
 fn descriptor_type(binding: &Binding) -> vk::DescriptorType {
     if binding.image.is_some() { vk::DescriptorType::STORAGE_IMAGE } else { vk::DescriptorType::STORAGE_BUFFER }
 }
@@ -87,6 +91,13 @@ impl Program {
         if let Some(pipeline) = pipelines.get(constants) {
             return Ok(pipeline.clone());
         }
+        let (sides, limits) = (self.interface.workgroup(constants), &self.module.device.adapter.limits);
+        let (most, threads) = (limits.max_compute_work_group_size, limits.max_compute_work_group_invocations);
+        if !is_within(sides, most) || sides.into_iter().fold(1, u32::saturating_mul) > threads {
+            return refuse(format!(
+                "a workgroup must be from [1, 1, 1] to {most:?} and have at most {threads} threads, not {sides:?}"
+            ));
+        }
         let given = self.interface.constants.iter().filter(|&(&id, _)| (id as usize) < constants.len());
         let entry = |(&id, &bytes): (&u32, &u32)| match bytes {
             ..=4 => Ok(vk::SpecializationMapEntry { constant_id: id, offset: 4 * id, size: bytes as usize }),
@@ -112,7 +123,7 @@ impl Program {
             return refuse(format!("the kernel takes {} bytes of push constants, not {}", sizes.start(), pushed.len()));
         }
         let most = self.module.device.adapter.limits.max_compute_work_group_count;
-        if !groups.iter().zip(most).all(|(count, most)| (1..=most).contains(count)) {
+        if !is_within(groups, most) {
             return refuse(format!("the workgroup counts must be from [1, 1, 1] to {most:?}, not {groups:?}"));
         }
         let mut words = pushed.to_vec();
