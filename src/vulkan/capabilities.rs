@@ -274,7 +274,8 @@ impl Capabilities {
         }
         // An emulated dot product is slower than floats on a GPU. On a CPU it lets the tests reach those kernels.
         let fast_dot = dot.integer_dot_product4x8_bit_packed_signed_accelerated != vk::FALSE || kind == Kind::Cpu;
-        let has_matrices = features.matrices && features.float16 && features.memory_model;
+        let has_matrices =
+            features.matrices && features.float16 && features.memory_model && features.memory_model_device_scope;
         let max_buffer = if buffers.max_buffer_size == 0 { u64::MAX } else { buffers.max_buffer_size };
         Ok(Self {
             subgroup_size,
