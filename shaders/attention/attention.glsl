@@ -1,5 +1,6 @@
 // What the attention kernels share. A *row* is one head of one token, numbered so that the heads which share keys and
 // values follow one another; a *cell* is a key with its value. Scores are kept as powers of two.
+// Cells are numbered as the mask's columns. Their *places* in the cache are the same, unless each batch lists its own.
 #include "lib/activation.glsl"
 #include "lib/alibi.glsl"
 #include "lib/divisor.glsl"
@@ -12,10 +13,10 @@ layout(constant_id = 5) const uint CACHE_HEADS = 1;
 // No mask; one that serves all heads, and can be read four cells at a time; or any other.
 const uint NO_MASK = 0, COMMON_MASK = 1;
 layout(constant_id = 6) const uint MASK = NO_MASK;
-// Two flags each, as below.
+// Flags, as below.
 layout(constant_id = 7) const uint FEATURES = 0;
 layout(constant_id = 8) const uint HANDED_OVER = 0;
-const bool SOFTCAP = (FEATURES & 1) != 0, SINKS = (FEATURES & 2) != 0;
+const bool SOFTCAP = (FEATURES & 1) != 0, SINKS = (FEATURES & 2) != 0, LISTED = (FEATURES & 4) != 0;
 const bool PARTS_HANDED_OVER = (HANDED_OVER & 1) != 0, DST_HANDED_OVER = (HANDED_OVER & 2) != 0;
 
 // Dense rows, by token or cell, head and batch, with `count` in each head.
@@ -41,6 +42,8 @@ ARGUMENTS(
     Arrivals new_values;
     Tensor mask;
     Address sinks;
+    // For each batch, the place of each cell.
+    Address lists;
     // From live_cells.comp.
     Address live_cells;
     // With several parts, for each row and part: its weighted values, then its largest score and sum of weights.
@@ -68,6 +71,8 @@ const uint PARTIAL_BYTES = 4 * VALUE_SIZE + 16;
 
 uint row_count() { return args.queries.count * SHARED_HEADS; }
 
+uint cell_count() { return LISTED ? args.mask.shape.x : args.keys.count; }
+
 // A workgroup's share of the work.
 struct Job {
     uint part;
@@ -94,6 +99,17 @@ uvec3 query_index(Job job, uint row) {
     return uvec3(row / SHARED_HEADS, job.matrix.x * SHARED_HEADS + row % SHARED_HEADS, job.batch);
 }
 
+// It lies outside the cache for a list's padding, and may for cells past the last. Both are masked.
+uint place_of(Job job, uint cell) {
+    if (!LISTED) return cell;
+    return U32(advance(args.lists, job.batch * cell_count() + min(cell, cell_count() - 1), 4)).v;
+}
+
+// Places outside the cache stand for its last.
+Address cell_address(Rows cache, Address head, uint place) {
+    return advance(head, min(place, args.keys.count - 1), cache.stride.x);
+}
+
 // A common mask has one batch, whose stride is then zero, or one for each of the queries'.
 Address mask_row(uvec3 query) {
     if (MASK == NO_MASK) return 0ul;
@@ -115,7 +131,7 @@ struct Cells {
 
 // `first` is a multiple of `step`, and so is `end`, but for the last part's.
 Cells cells_of(Job job, uint tile_rows, uint step) {
-    Cells cells = Cells(0, args.keys.count, 0, MASK == NO_MASK ? args.keys.count : 0);
+    Cells cells = Cells(0, cell_count(), 0, MASK == NO_MASK ? cell_count() : 0);
     if (MASK == COMMON_MASK) {
         uint own_token = query_index(job, 0).x + gl_SubgroupInvocationID;
         uint last_token = query_index(job, tile_rows - 1).x;

@@ -37,7 +37,8 @@ shared uint warp_live[WARPS];
 
 Job job;
 Address key_head, value_head;
-uint last_cell;
+// If LISTED, the places of the next cells that the warp loads, one to a lane.
+uint next_places;
 // Where the current step lies in `exchange`.
 uint side;
 // A key patch is 8 elements of two cells; a value patch, 4 elements of four.
@@ -56,28 +57,43 @@ uint held_patch(uint n) { return STAGED ? n * WARPS + WARP : n; }
 // Whether a step of `patches` has one for the warp to load as its nth.
 bool holds(uint n, uint patches) { return !STAGED || patches % WARPS == 0 || held_patch(n) < patches; }
 
-// Cells past the last repeat it.
-Address cell_address(Rows cache, Address head, uint cell) {
-    return advance(head, min(cell, last_cell), cache.stride.x);
+// Where the warp's cells start within a step.
+uint own_offset() { return STAGED ? 0 : WARP * 16 * BLOCKS; }
+
+void look_ahead(uint first_cell) {
+    if (LISTED) next_places = place_of(job, first_cell + LANE);
 }
 
+uint nth_place(uint first_cell, uint n) { return LISTED ? warp_shuffle(next_places, n % WARP_SIZE) : first_cell + n; }
+
 void load_keys(uint first_cell) {
+    uint places[2];
     [[unroll]] for (uint n = 0; n < HELD_KEYS; n++) [[unroll]] for (uint j = 0; j < 2; j++) {
         uint number = held_patch(n), element = number % KEY_PATCHES * 32 + 8 * SEAT;
-        uint cell = first_cell + number / KEY_PATCHES * 16 + QUAD / 2 * 4 + 2 * j + QUAD % 2;
-        Address at = cell_address(args.keys, key_head, cell);
+        uint cell = number / KEY_PATCHES * 16 + QUAD / 2 * 4 + 2 * j + QUAD % 2;
+        if (STAGED || n % KEY_PATCHES == 0) places[j] = nth_place(first_cell, cell);
+        Address at = cell_address(args.keys, key_head, places[j]);
         bool exists = holds(n, STEP_KEYS) && (KEY_SIZE % 32 == 0 || element < KEY_SIZE);
         held_keys[n][j] = exists ? load_eight_halves(KEY_TYPE, at, number % KEY_PATCHES, 8 * SEAT) : uvec4(0);
     }
 }
 
 void load_values(uint first_cell) {
+    uint places[4];
     [[unroll]] for (uint n = 0; n < HELD_VALUES; n++) [[unroll]] for (uint i = 0; i < 4; i++) {
         uint number = held_patch(n), element = (job.slice * VALUE_PATCHES + number % VALUE_PATCHES) * 32 + 4 * QUAD;
-        Address at = cell_address(args.values, value_head, first_cell + number / VALUE_PATCHES * 16 + 4 * SEAT + i);
+        uint cell = number / VALUE_PATCHES * 16 + 4 * SEAT + i;
+        if (STAGED || n % VALUE_PATCHES == 0) places[i] = nth_place(first_cell, cell);
+        Address at = cell_address(args.values, value_head, places[i]);
         bool exists = holds(n, STEP_VALUES) && (VALUE_SIZE % (32 * VALUE_PATCHES) == 0 || element < VALUE_SIZE);
         held_values[n][i] = exists ? load_four_halves(VALUE_TYPE, at, number % VALUE_PATCHES, 4 * QUAD) : uvec2(0);
     }
+}
+
+void load_cells(uint first_cell) {
+    load_keys(first_cell);
+    load_values(first_cell);
+    look_ahead(first_cell + STEP_CELLS);
 }
 
 // Two right matrices: elements 2j and 2j + 1 of the patch's four cells.
@@ -197,26 +213,19 @@ void multiply_values() {
 
 // Loads are unconditional, since compilers shuffle the registers of one that may not happen.
 void attend(Cells cells) {
-    uint own = STAGED ? 0 : WARP * 16 * BLOCKS;
+    uint own = own_offset();
     if (warp_agrees(cells.first + own >= cells.end)) return;
-    if (STAGED) {
-        load_keys(cells.first);
-        load_values(cells.first);
-    }
+    if (STAGED) load_cells(cells.first);
     [[dont_unroll]] for (uint start = cells.first; start < cells.end; start += STEP_CELLS) {
         uint first = start + own;
         if (!STAGED && warp_agrees(first >= cells.end)) break;
         bool masked = !warp_agrees(first >= cells.first_plain && first + 16 * BLOCKS <= cells.end_plain);
         if (masked) load_mask(first, cells.end);
-        if (!STAGED) {
-            load_keys(first);
-            load_values(first);
-        }
+        if (!STAGED) load_cells(first);
         if (STAGED) {
             if (masked) clear_unseen_values();
             stage_patches();
-            load_keys(first + STEP_CELLS);
-            load_values(first + STEP_CELLS);
+            load_cells(first + STEP_CELLS);
             barrier();
         }
         multiply_keys();
@@ -272,9 +281,9 @@ void join_warps() {
 // Brings the first step's cells into the device's cache while the queries are still being made.
 void touch_cells(Cells cells) {
     const uint BYTES = 64 * max(KEY_PATCHES, VALUE_PATCHES);
-    uint cell = cells.first + THREAD / 2, unused;
+    uint cell = cells.first + THREAD / 2, place = place_of(job, cell), unused;
     if (cell < cells.end) [[dont_unroll]] for (uint offset = 64 * (THREAD % 2); offset < BYTES; offset += 128) {
-        Address key = cell_address(args.keys, key_head, cell), value = cell_address(args.values, value_head, cell);
+        Address key = cell_address(args.keys, key_head, place), value = cell_address(args.values, value_head, place);
         if (offset < 2 * KEY_SIZE) unused = HandedU32(key + offset).v;
         if (offset < 2 * VALUE_SIZE / SLICES) unused = HandedU32(value + offset).v;
     }
@@ -283,7 +292,8 @@ void touch_cells(Cells cells) {
 // Every workgroup stores its head's new keys and values itself, so none depends on another, nor on a barrier.
 void store_arrivals() {
     const uint FOURS = (KEY_SIZE + VALUE_SIZE) / 4;
-    [[dont_unroll]] for (uint item = THREAD; item < args.queries.count * FOURS; item += THREADS) {
+    uint tokens = args.queries.count * (LISTED ? args.shared_batches.value : 1);
+    [[dont_unroll]] for (uint item = THREAD; item < tokens * FOURS; item += THREADS) {
         uint token = item / FOURS, element = item % FOURS * 4;
         bool is_key = element < KEY_SIZE;
         Arrivals arrivals = is_key ? args.new_keys : args.new_values;
@@ -326,7 +336,6 @@ void main() {
     job = nth_job(GROUP, SLICES, TILE_ROWS);
     key_head = row_address(args.keys, uvec3(0, job.matrix));
     value_head = row_address(args.values, uvec3(0, job.matrix)) + job.slice * VALUE_PATCHES * patch_bytes(VALUE_TYPE);
-    last_cell = args.keys.count - 1;
     Address query_rows[2];
     [[unroll]] for (uint which = 0; which < 2; which++) {
         uvec3 query = query_index(job, (STAGED ? 16 * WARP : 0) + QUAD + 8 * which);
@@ -336,6 +345,7 @@ void main() {
     }
     if (!INPUTS_HANDED_OVER) glimpse_queries(query_rows);
     Cells cells = cells_of(job, TILE_ROWS, STAGED ? STEP_CELLS : 16 * BLOCKS);
+    look_ahead(cells.first + own_offset());
     if (INPUTS_HANDED_OVER) {
         touch_cells(cells);
         while (must_wait(glimpse_queries(query_rows))) {}

@@ -29,12 +29,11 @@ Eight load_eight(uint type, Address row, uint n, uint size) {
 }
 
 Eight load_key(uint cell, uint n) {
-    return load_eight(KEY_TYPE, advance(key_head, min(cell, args.keys.count - 1), args.keys.stride.x), n, KEY_SIZE);
+    return load_eight(KEY_TYPE, cell_address(args.keys, key_head, place_of(job, cell)), n, KEY_SIZE);
 }
 
 Eight load_value(uint cell, uint n) {
-    Address row = advance(value_head, min(cell, args.keys.count - 1), args.values.stride.x);
-    return load_eight(VALUE_TYPE, row, n, VALUE_SIZE);
+    return load_eight(VALUE_TYPE, cell_address(args.values, value_head, place_of(job, cell)), n, VALUE_SIZE);
 }
 
 Eight load_query(uint row, uint n) {
@@ -59,7 +58,7 @@ vec4 load_biases(uint row, uint first, uint end_cell) {
     Address masks = mask_row(query);
     vec4 mask;
     if (MASK == COMMON_MASK) {
-        mask = load_float4(TYPE_F16, advance(masks, min(first, args.keys.count - 4), 2));
+        mask = load_float4(TYPE_F16, advance(masks, min(first, cell_count() - 4), 2));
         if (first >= end_cell) mask = vec4(-INFINITY);
     } else {
         [[unroll]] for (uint i = 0; i < 4; i++) mask[i] = mask_at(masks, first + i, end_cell);

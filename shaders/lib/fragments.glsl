@@ -30,6 +30,8 @@ Sums multiply_add(uvec4 left, uvec2 right, Sums sums) {
 
 uint warp_or(uint bits) { return subgroupOr(bits); }
 
+uint warp_shuffle(uint word, uint lane) { return subgroupShuffle(word, lane); }
+
 // Whether a branch around products may be taken.
 bool warp_agrees(bool condition) { return condition; }
 
@@ -64,6 +66,13 @@ uint warp_or(uint bits) {
     barrier();
     for (uint lane = 0; lane < WARP_SIZE; lane++) bits |= emulated_right[THREAD - LANE + lane].x;
     return bits;
+}
+
+uint warp_shuffle(uint word, uint lane) {
+    barrier();
+    emulated_right[THREAD].x = word;
+    barrier();
+    return emulated_right[THREAD - LANE + lane].x;
 }
 
 bool warp_agrees(bool condition) { return false; }

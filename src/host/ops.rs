@@ -56,7 +56,7 @@ pub fn decode(name: &str, p: &mut Params) -> Result<(Op, usize), Declined> {
         "FLASH_ATTN_EXT" => {
             // The precision of sums, which we always make in f32, and a hint of how sparse the mask is.
             p.ignore(&[3, 4]);
-            (Op::Attention { scale: p.real(0), max_bias: p.real(1), softcap: p.real(2) }, 5)
+            (Op::Attention { scale: p.real(0), max_bias: p.real(1), softcap: p.real(2) }, 6)
         }
         _ => {
             let families = [layout, families::sequence, families::image, families::training];

@@ -4,7 +4,7 @@ mod fragments;
 mod portable;
 
 use super::divisor::divisor;
-use super::{Declined, Emitter, alibi, ensure, get_rows, has_f32x4_rows, sources, staged};
+use super::{Declined, Emitter, alibi, ensure, ensure_plain, get_rows, has_f32x4_rows, sources, staged};
 use crate::graph::{DType, Node, Op, Real, Region, Tensor};
 use crate::kernel::{Arguments, Cost, Kernel, Shader, Target};
 
@@ -47,6 +47,8 @@ pub struct Attention {
     pub values: Tensor,
     pub mask: Option<Tensor>,
     pub sinks: Option<Tensor>,
+    /// For each batch, the row of the one cache that each column of the mask stands for.
+    pub lists: Option<Tensor>,
     /// Of keys, and of values. Only if [`Self::can_take_arrivals`].
     pub arrivals: Option<[Arrivals; 2]>,
     pub dst: Tensor,
@@ -69,10 +71,28 @@ struct Division {
 impl Attention {
     pub fn of(node: &Node) -> Result<Self, Declined> {
         let Op::Attention { scale, max_bias, softcap } = node.op else { return Err(Declined("it is no attention")) };
-        let ([&queries, &keys, &values], mask, sinks) = (sources(node)?, node.source(3), node.source(4));
-        check_shapes(node, [&queries, &keys, &values], mask, sinks)?;
-        let (mask, sinks) = (mask.copied(), sinks.copied());
-        Ok(Self { queries, keys, values, mask, sinks, arrivals: None, dst: node.dst, scale, max_bias, softcap })
+        let ([&queries, &keys, &values], dst) = (sources(node)?, node.dst);
+        let [mask, sinks, lists] = [3, 4, 5].map(|index| node.source(index).copied());
+        let attention =
+            Self { queries, keys, values, mask, sinks, lists, arrivals: None, dst, scale, max_bias, softcap };
+        attention.check_shapes().map(|()| attention)
+    }
+
+    /// Of all batches.
+    pub fn tokens(&self) -> u64 {
+        self.queries.shape[1] * self.queries.shape[3]
+    }
+
+    /// How many each row attends to.
+    fn cells(&self) -> u64 {
+        self.lists.map_or(self.keys.shape[1], |lists| lists.shape[0])
+    }
+
+    /// The keys as if each list's were gathered. Only their shape and type hold.
+    fn seen_keys(&self) -> Tensor {
+        let [size, _, heads, _] = self.keys.shape;
+        self.lists
+            .map_or(self.keys, |lists| Tensor { shape: [size, lists.shape[0], heads, lists.shape[1]], ..self.keys })
     }
 
     /// The rows that share a head of the cache.
@@ -86,14 +106,13 @@ impl Attention {
     }
 
     fn streams(&self, target: &Target) -> bool {
-        self.uses_fragments(target) && fragments::streams(self.rows(), &self.keys, &self.values, target)
+        self.uses_fragments(target) && fragments::streams(self.rows(), &self.seen_keys(), &self.values, target)
     }
 
     /// Whether the kernel that would run it can write the cache, and gains from that.
     pub fn can_take_arrivals(&self, target: &Target) -> bool {
-        let [_, tokens, _, batches] = self.queries.shape;
         let as_it_is = |cache: &Tensor| cache.dtype == DType::F16 && is_readable(cache);
-        let few = tokens <= MOST_ARRIVALS && batches == 1;
+        let few = self.tokens() <= MOST_ARRIVALS && (self.queries.shape[3] == 1 || self.lists.is_some());
         target.handover && few && as_it_is(&self.keys) && as_it_is(&self.values) && self.streams(target)
     }
 
@@ -111,7 +130,7 @@ impl Attention {
         let awaits =
             self.arrivals.is_some() && new_rows.chain([&ready.queries]).all(|rows| out.is_published(rows.region()));
         let shape = if self.uses_fragments(out.target) {
-            let mut shape = fragments::shape(streams, &ready.keys, &ready.values, out.target);
+            let mut shape = fragments::shape(streams, &ready.seen_keys(), &ready.values, out.target);
             shape.constants.extend([self.arrivals.map_or(0, |[keys, _]| keys.cells.strides[0]), awaits.into()]);
             shape
         } else {
@@ -121,8 +140,8 @@ impl Attention {
     }
 
     fn dispatch(&self, shape: Shape, awaits_inputs: bool, out: &mut Emitter) -> Result<(), Declined> {
-        let ([key_size, tokens, _, batches], [value_size, cells, cache_heads, _]) =
-            (self.queries.shape, self.values.shape);
+        let ([key_size, tokens, _, batches], [value_size, _, cache_heads, _], cells) =
+            (self.queries.shape, self.values.shape, self.cells());
         let row_tiles = self.rows().div_ceil(shape.tile_rows);
         let jobs = row_tiles * shape.slices * cache_heads * batches;
         let parts = (u64::from(out.target.cores) * shape.per_core / jobs).clamp(1, cells.div_ceil(shape.part_cells));
@@ -147,7 +166,7 @@ impl Attention {
             publishes: brief && out.publish(&self.dst),
         };
 
-        let cost = Cost { bytes: 2 * (self.keys.elements() + self.values.elements()), flops };
+        let cost = Cost { bytes: (2 * (key_size + value_size)).saturating_mul(self.seen_keys().rows()), flops };
         let kernel = self.kernel(shape.shader, shape.threads, &division).with_all(shape.constants);
         out.dispatch_costing(cost, kernel, jobs * parts, self.arguments(&division, false))?;
         if parts > 1 {
@@ -168,7 +187,7 @@ impl Attention {
         let flags = |first: bool, second: bool| u64::from(first) | u64::from(second) << 1;
         Kernel::new(shader, threads)
             .with_all([key_size, value_size, heads / cache_heads, cache_heads, mask_kind])
-            .with_all([flags(self.softcap.get() != 0.0, self.sinks.is_some())])
+            .with_all([flags(self.softcap.get() != 0.0, self.sinks.is_some()) | u64::from(self.lists.is_some()) << 2])
             .with_all([flags(division.hands_over_parts, division.publishes)])
     }
 
@@ -193,6 +212,7 @@ impl Attention {
         let arguments = arguments
             .input(self.mask.as_ref().filter(|_| !joining))
             .reads(self.sinks.map(|sinks| sinks.region()))
+            .reads(self.lists.and_then(|lists| attending(lists.region())))
             .reads(division.live_cells.and_then(attending));
         let finishes = joining || division.parts == 1;
         let [_, _, heads, batches] = self.queries.shape;
@@ -209,32 +229,31 @@ impl Attention {
                 .float(self.softcap.get());
         alibi::arguments(arguments, heads, self.max_bias.get())
     }
-}
 
-fn check_shapes(
-    node: &Node,
-    [queries, keys, values]: [&Tensor; 3],
-    mask: Option<&Tensor>,
-    sinks: Option<&Tensor>,
-) -> Result<(), Declined> {
-    let ([key_size, tokens, heads, batches], [value_size, cells, cache_heads, cache_batches]) =
-        (queries.shape, values.shape);
-    ensure(
-        node.dst.dtype == DType::F32 && node.dst.is_contiguous() && has_f32x4_rows(&node.dst),
-        "its result is not dense F32",
-    )?;
-    let sizes_fit =
-        [key_size, value_size].iter().all(|size| size.is_multiple_of(8) && (8..=MAX_HEAD_SIZE).contains(size));
-    ensure(sizes_fit, "a head's size is not a multiple of 8 up to 1024")?;
-    let repeats = values.elements() > 0 && heads.is_multiple_of(cache_heads) && batches.is_multiple_of(cache_batches);
-    let matching = keys.shape == [key_size, cells, cache_heads, cache_batches]
-        && node.dst.shape == [value_size, heads, tokens, batches];
-    ensure(repeats && matching && cells.max(node.dst.rows()) < 1 << 31, "its shapes do not match")?;
-    let covers = |mask: &Tensor| mask.elements() > 0 && mask.shape[0] >= cells && mask.shape[1] >= tokens;
-    let usable = |mask: &Tensor| mask.dtype == DType::F16 && mask.has_dense_rows() && covers(mask);
-    ensure(mask.is_none_or(usable), "its mask is not F16 with a value for each cell and token")?;
-    let usable = |sinks: &Tensor| sinks.dtype == DType::F32 && sinks.is_contiguous() && sinks.elements() == heads;
-    ensure(sinks.is_none_or(usable), "its sinks are not F32 with a value for each head")
+    fn check_shapes(&self) -> Result<(), Declined> {
+        let (Self { queries, keys, values, mask, sinks, lists, dst, .. }, cells) = (self, self.cells());
+        let ([key_size, tokens, heads, batches], [value_size, places, cache_heads, cache_batches]) =
+            (queries.shape, values.shape);
+        ensure(dst.dtype == DType::F32 && dst.is_contiguous() && has_f32x4_rows(dst), "its result is not dense F32")?;
+        let sizes_fit =
+            [key_size, value_size].iter().all(|size| size.is_multiple_of(8) && (8..=MAX_HEAD_SIZE).contains(size));
+        ensure(sizes_fit, "a head's size is not a multiple of 8 up to 1024")?;
+        let repeats =
+            values.elements() > 0 && heads.is_multiple_of(cache_heads) && batches.is_multiple_of(cache_batches);
+        let matching = keys.shape == [key_size, places, cache_heads, cache_batches]
+            && dst.shape == [value_size, heads, tokens, batches];
+        ensure(repeats && matching && places.max(dst.rows()) < 1 << 31, "its shapes do not match")?;
+        let covers = |mask: &Tensor| mask.elements() > 0 && mask.shape[0] >= cells && mask.shape[1] >= tokens;
+        let usable = |mask: &Tensor| mask.dtype == DType::F16 && mask.has_dense_rows() && covers(mask);
+        ensure(mask.as_ref().is_none_or(usable), "its mask is not F16 with a value for each cell and token")?;
+        let usable = |sinks: &Tensor| sinks.dtype == DType::F32 && sinks.is_contiguous() && sinks.elements() == heads;
+        ensure(sinks.as_ref().is_none_or(usable), "its sinks are not F32 with a value for each head")?;
+        let Some(lists) = lists else { return Ok(()) };
+        ensure_plain(lists)?;
+        let usable = lists.dtype == DType::I32 && lists.is_contiguous() && lists.elements() < 1 << 31;
+        let matching = lists.shape == [cells, batches, 1, 1] && mask.is_some_and(|mask| mask.shape[0] == cells);
+        ensure(usable && matching && cache_batches == 1, "its lists are not I32 with a row for each column of the mask")
+    }
 }
 
 fn is_readable(cache: &Tensor) -> bool {

@@ -11,7 +11,7 @@ impl Fuser<'_> {
     pub(super) fn merge_arrivals(&mut self, index: usize) -> Option<()> {
         matches!(self.nodes[index].op, Op::Attention { .. }).then_some(())?;
         let attention = Attention::of(&self.nodes[index]).ok().filter(|node| node.can_take_arrivals(self.target))?;
-        let tokens = attention.queries.shape[1];
+        let tokens = attention.tokens();
         let (key_write, keys) = self.arrivals(index, 1, tokens)?;
         let (value_write, values) = self.arrivals(index, 2, tokens)?;
         let alike = (keys.cells.strides[0], keys.cache.shape[1]) == (values.cells.strides[0], values.cache.shape[1]);
