@@ -46,6 +46,9 @@ ARGUMENTS(
     // Mamba's heads that share keys run as one, in which each has this many rows.
     uint rows_per_gate;
     float scale;
+    // The tokens that this dispatch takes. It leaves its state in the first snapshot, where the next finds it.
+    uint first_token;
+    uint end_token;
 )
 
 const uint QUADS = (COLUMNS + 4 * LANES - 1) / (4 * LANES), WIDTH = 4 * LANES * QUADS;
@@ -119,7 +122,8 @@ Address state_address(Address states, uint number, uint row, uint column) {
 }
 
 void load_state() {
-    uint number = RULE == MAMBA ? min(U32(args.state_numbers + 4 * sequence).v, args.stored_states - 1) : sequence;
+    bool numbered = RULE == MAMBA && args.first_token == 0;
+    uint number = numbered ? min(U32(args.state_numbers + 4 * sequence).v, args.stored_states - 1) : sequence;
     [[unroll]] for (uint i = 0; i < ROWS * QUADS; i++) {
         uint row = min(own_row(i / QUADS), args.rows - 1), column = own_column(i % QUADS);
         uint first_constant = (head * args.rows + row) / args.rows_per_gate * CONSTANTS;
@@ -201,9 +205,9 @@ void main() {
     first_row = job.x * GROUP_ROWS;
     head = job.y;
     sequence = job.z;
-    fetch_chunk(0);
+    fetch_chunk(args.first_token);
     load_state();
-    for (uint first = 0; first < args.tokens; first += CHUNK) {
+    for (uint first = args.first_token; first < args.end_token; first += CHUNK) {
         stage_chunk();
         barrier();
         if (first + CHUNK < args.tokens) fetch_chunk(first + CHUNK);
@@ -217,4 +221,5 @@ void main() {
         barrier();
         store_outputs(first);
     }
+    if (args.end_token < args.tokens) store_state(0);
 }

@@ -51,6 +51,7 @@ fn overlap_add(
     ensure_modest(taps.into_iter().chain([stride.into(), padding.into()]))?;
     ensure_shapes(stride > 0 && (1..1 << 31).contains(&patches.elements()) && dst.elements() < 1 << 30)?;
     ensure_shapes(patches.shape[0] == taps[0] * taps[1] * dst.shape[2] && patches.shape[3] == dst.shape[3])?;
+    Each::ensure_loops(&taps.map(|taps| taps.div_ceil(stride.into())), out)?;
     let each = Each::new(Shader::OverlapAdd, Some(patches), dst)?;
     each.dispatch(out, |own| own.uints(taps).uints(divisor(stride.into())).uint(padding))
 }

@@ -7,7 +7,7 @@ pub mod series;
 use super::divisor::{divisor, ensure_divisible};
 use super::{Declined, Emitter, ensure, ensure_plain};
 use crate::graph::{DType, Tensor};
-use crate::kernel::{Arguments, Kernel, Shader};
+use crate::kernel::{Arguments, Kernel, Shader, Target};
 
 const THREADS: u32 = 128;
 const BATCH: u32 = 4;
@@ -33,6 +33,17 @@ impl Each {
             groups: dst.elements().div_ceil((BATCH * THREADS).into()),
             arguments: Arguments::new().output(dst).input(src).uints(extents).uint(dst.elements()),
         })
+    }
+
+    /// How often the loops of `value_at` may go round, all together, for one element.
+    pub fn max_rounds(target: &Target) -> u64 {
+        target.max_rounds / u64::from(BATCH)
+    }
+
+    /// Declines an op whose `value_at` has a loop over each of `extents`, one within the next, if they are too long.
+    pub fn ensure_loops(extents: &[u64], out: &Emitter) -> Result<(), Declined> {
+        // The test that ends a loop counts as a round.
+        out.ensure_rounds(extents.iter().fold(BATCH.into(), |rounds, extent| rounds.saturating_mul(extent + 1)))
     }
 
     /// Appends a specialisation constant.

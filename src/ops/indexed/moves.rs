@@ -1,9 +1,13 @@
 //! Ops that fetch each element from another place.
 
 use super::Each;
-use crate::graph::{DType, Edge, Node, Tensor};
+use crate::graph::{Binary, DType, Edge, Node, Tensor};
 use crate::kernel::Shader;
+use crate::ops::map::arithmetic::combine;
 use crate::ops::{Declined, Emitter, ensure, ensure_plain, ensure_shapes, sources};
+
+/// More blocks than this are summed in stages, so that no invocation has a long loop.
+const MOST_REPEATS: u64 = 256;
 
 pub fn shift(node: &Node, offsets: [i32; 4], edge: Edge, out: &mut Emitter) -> Result<(), Declined> {
     let [src] = sources(node)?;
@@ -31,7 +35,18 @@ pub fn concatenate(
 /// The sum of the blocks of `src` that have the shape of `dst`.
 pub fn sum_repeats(src: &Tensor, dst: &Tensor, out: &mut Emitter) -> Result<(), Declined> {
     ensure_shapes((0..4).all(|axis| src.shape[axis].is_multiple_of(dst.shape[axis]) && src.shape[axis] < 1 << 31))?;
-    Each::new(Shader::SumRepeats, Some(src), dst)?.dispatch(out, |own| own)
+    let mut blocks = *src;
+    loop {
+        let repeats = [0, 1, 2, 3].map(|axis| blocks.shape[axis].div_ceil(dst.shape[axis]));
+        if repeats.iter().product::<u64>() <= MOST_REPEATS {
+            return Each::new(Shader::SumRepeats, Some(&blocks), dst)?.dispatch(out, |own| own);
+        }
+        let (longest, mut shape) = ((0..4).max_by_key(|&axis| repeats[axis]).unwrap_or(0), blocks.shape);
+        shape[longest] = dst.shape[longest] * repeats[longest].div_ceil(MOST_REPEATS);
+        let sums = out.temporary(DType::F32, shape);
+        Each::new(Shader::SumRepeats, Some(&blocks), &sums)?.dispatch(out, |own| own)?;
+        blocks = sums;
+    }
 }
 
 pub fn sum_numbered_rows(node: &Node, out: &mut Emitter) -> Result<(), Declined> {
@@ -42,5 +57,17 @@ pub fn sum_numbered_rows(node: &Node, out: &mut Emitter) -> Result<(), Declined>
         rows.shape[0] == node.dst.shape[0] && rows.shape[1] >= numbers.shape[0] && rows.shape[2..] == [1, 1],
     )?;
     ensure_shapes(numbers.rows() == 1 && node.dst.shape[2..] == [1, 1])?;
-    Each::new(Shader::SumNumberedRows, Some(rows), &node.dst)?.dispatch(out, |own| own.input(numbers))
+    let (dst, count, most) = (&node.dst, numbers.shape[0], Each::max_rounds(out.target));
+    let sum = |first: u64, sums: &Tensor, out: &mut Emitter| {
+        let [rows, numbers] =
+            [(rows, 1), (numbers, 0)].map(|(all, axis)| all.slice(axis, first, most.min(count - first)));
+        Each::new(Shader::SumNumberedRows, Some(&rows), sums)?.dispatch(out, |own| own.input(&numbers))
+    };
+    sum(0, dst, out)?;
+    for first in (most..count).step_by(most as usize) {
+        let more = out.temporary(DType::F32, dst.shape);
+        sum(first, &more, out)?;
+        combine(Binary::Add, [dst, &more], dst, out)?;
+    }
+    Ok(())
 }

@@ -79,5 +79,6 @@ pub fn count_equal(node: &Node, out: &mut Emitter) -> Result<(), Declined> {
     ensure_plain(dst)?;
     let arguments = Arguments::new().reads(contiguous(a, out)?.region()).reads(contiguous(b, out)?.region());
     let kernel = Kernel::new(Shader::CountEqual, THREADS.min(out.target.max_threads));
+    out.ensure_rounds(a.elements() / u64::from(kernel.threads))?;
     out.dispatch(kernel, 1, arguments.writes(dst.region()).uint(a.elements()))
 }

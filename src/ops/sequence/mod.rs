@@ -12,6 +12,8 @@ use crate::graph::{Node, SequenceOp};
 use crate::kernel::{Arguments, Cost, Kernel, Shader};
 
 const SOLVE_THREADS: u32 = 64;
+/// The rows that `solve_triangle.comp` takes at a time.
+const SOLVE_BLOCK: u64 = 16;
 
 pub fn emit(node: &Node, op: SequenceOp, out: &mut Emitter) -> Result<(), Declined> {
     match op {
@@ -35,6 +37,8 @@ fn solve_triangle(node: &Node, out: &mut Emitter) -> Result<(), Declined> {
     let [columns, size, matrices, batches] = dst.shape;
     ensure_f32([matrix, right, dst])?;
     ensure_shapes(matrix.shape == [size, size, matrices, batches] && right.shape == dst.shape && size < 1 << 16)?;
+    // Lavapipe counts up to two for each square below the diagonal.
+    out.ensure_rounds((size.div_ceil(SOLVE_BLOCK) + 2).pow(2))?;
     let cost = Cost { bytes: matrix.region().bytes + 2 * dst.region().bytes, flops: size * dst.elements() };
     let groups = columns.div_ceil(SOLVE_THREADS.into()) * matrices * batches;
     let arguments = Arguments::new().input(matrix).input(right).output(dst);

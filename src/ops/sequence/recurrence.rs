@@ -170,17 +170,23 @@ impl Recurrence {
             None => arguments.reads(None).uints([0; 4]),
         };
         let streams = (0..STREAMS).map(|index| self.streams.get(index)).chain([Some(&self.values)]);
-        let arguments = streams
-            .fold(Arguments::new(), stream)
-            .reads(self.constants.map(|constants| constants.region()))
-            .reads(self.states.region())
-            .reads(self.state_numbers.map(|numbers| numbers.region()))
-            .writes(outputs)
-            .writes(last_states)
-            .uints([self.states.elements() / self.state_size(), rows, heads, tokens, sequences])
-            .uints([self.snapshots.into(), self.rows_per_gate])
-            .float(self.scale);
-        let cost = Cost { bytes: 2 * dst.region().bytes, flops: 8 * columns * self.values.elements() };
-        out.dispatch_costing(cost, kernel, rows.div_ceil(group_rows) * heads * sequences, arguments)
+        let inputs = streams.fold(Arguments::new(), stream).reads(self.constants.map(|constants| constants.region()));
+        // A token takes a round of the inner loop, and each chunk up to three more.
+        let tokens_each = (out.target.max_rounds / (chunk + 3) * chunk).min(tokens);
+        for first in (0..tokens).step_by(tokens_each as usize) {
+            let arguments = inputs
+                .clone()
+                .reads(if first == 0 { self.states.region() } else { last_states })
+                .reads(self.state_numbers.map(|numbers| numbers.region()))
+                .writes(outputs)
+                .writes(last_states)
+                .uints([self.states.elements() / self.state_size(), rows, heads, tokens, sequences])
+                .uints([self.snapshots.into(), self.rows_per_gate])
+                .float(self.scale)
+                .uints([first, tokens.min(first + tokens_each)]);
+            let cost = Cost { bytes: 2 * dst.region().bytes, flops: 8 * self.state_size() * sequences * tokens_each };
+            out.dispatch_costing(cost, kernel.clone(), rows.div_ceil(group_rows) * heads * sequences, arguments)?;
+        }
+        Ok(())
     }
 }

@@ -36,7 +36,9 @@ pub fn score_cells(node: &Node, out: &mut Emitter) -> Result<(), Declined> {
     };
     let (queries, keys) = (in_wide_rows(queries, query_type, out)?, in_wide_rows(keys, key_type, out)?);
     let jobs = cells.div_ceil(cells_each.into()) * streams;
-    let tokens_each = (jobs * tokens / (8 * u64::from(out.target.cores))).clamp(1, 64);
+    out.ensure_rounds(heads + 2)?;
+    let most_tokens = (out.target.max_rounds / (heads + 2)).min(64);
+    let tokens_each = (jobs * tokens / (8 * u64::from(out.target.cores))).clamp(1, most_tokens);
     let flops = (2 * size * heads).saturating_mul(dst.elements());
     let cost = Cost { bytes: keys.region().bytes + dst.region().bytes, flops };
     let arguments = Arguments::new().input(&queries).input(&keys).input(weights).input(mask).output(dst);
