@@ -36,7 +36,7 @@ class Timing:
 
     @property
     def microseconds(self) -> float:
-        """The figure of test-backend-ops: a mean over all its passes, and so with a share of the first one's planning."""
+        """The figure of test-backend-ops: a mean over all passes, and so with a share of the first one's planning."""
         later_passes = max(0, math.ceil((PROGRAM_SECONDS / self.repeats - self.first) / self.later))
         return 1e6 * (self.first + later_passes * self.later) / (1 + later_passes)
 
@@ -53,13 +53,14 @@ class Program:
             "GGML_BACKEND_PATH": str(self.library.resolve()),
             "LD_PRELOAD": f"{self.timer.resolve()} {os.environ.get('LD_PRELOAD', '')}",
             "TEST_ARG_HARDWARE_CONCURRENCY": "1",
+            "GGML_NO_BACKTRACE": "1",
         }
         command = [str(self.host / "test-backend-ops"), "perf", "-b", "Vulkan0", *options]
         try:
             done = subprocess.run(command, env=os.environ | variables, capture_output=True, timeout=seconds)
             output = done.stdout
             if done.returncode:
-                print(f"{self.library} failed: {done.stderr.decode()[-1000:]}", file=sys.stderr)
+                print(f"{self.library} failed: {done.stderr.decode()[-500:]}", file=sys.stderr)
         except subprocess.TimeoutExpired as expired:
             output = expired.stdout or b""
         return {case: words.split() for words, case in re.findall(rf"{label}:(.*)\n +(\w+\(.*\)):", output.decode())}

@@ -37,6 +37,19 @@ fn a_recurrence_reaches_its_last_token() {
 }
 
 #[test]
+fn a_recurrence_that_sums_across_invocations_reaches_its_last_token() {
+    // With a key of unit length, a token replaces what the state answers to it: the outputs are the values.
+    let rig = &mut Rig::new(1);
+    let [unit, gates, strengths, states] =
+        [([4, 1, LONG, 1], 0.5), ([1, 1, LONG, 1], 0.0), ([1, 1, LONG, 1], 1.0), ([4, 4, 1, 1], 0.0)]
+            .map(|(shape, value)| filled(rig, shape, value));
+    let values = rig.random(DType::F32, unit.shape);
+    let op = Op::Sequence(SequenceOp::DeltaNet { snapshots: 1 });
+    let actual = result(rig, op, &[unit, unit, values, gates, strengths, states], [4, LONG + 4, 1, 1]);
+    assert_close(&Vec::from_iter(actual[..4 * LONG as usize].iter().map(|x| 2.0 * x)), &rig.floats(&values), 1e-10);
+}
+
+#[test]
 fn gradients_sum_every_row() {
     let rig = &mut Rig::new(1);
     for shape in [[2 * LONG, 1, 1, 1], [2, LONG, 1, 1], [6, 40, 30, 20]] {

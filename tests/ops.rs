@@ -4,6 +4,7 @@ mod support;
 
 use ggml_vk::graph::*;
 use ggml_vk::kernel::Matrices;
+use ggml_vk::plan::Plan;
 use half::f16;
 use support::{Rig, assert_close, node};
 
@@ -90,6 +91,29 @@ fn a_new_size_compiles_nothing() {
     pipelines_after(256, 1);
     let first = pipelines_after(256, 512);
     assert_eq!([pipelines_after(77, 5), pipelines_after(20_480, 3)], [first; 2]);
+}
+
+#[test]
+fn a_repeated_node_runs_each_time_and_in_turn() {
+    let mut rig = Rig::new(1);
+    let [src, dst] = [(); 2].map(|()| rig.tensor(DType::F32, [64, 1, 1, 1]));
+    for op in [SOFT_MAX, Op::Norm { kind: Norm::Rms, epsilon: Real::new(0.0) }] {
+        let nodes = Vec::from_iter((1..=5).map(|turn| Node { observable: turn == 5, ..node(op, dst, &[src]) }));
+        let stages = Plan::new(&Graph { nodes }, rig.engine.target()).unwrap().into_stages(1 << 60);
+        assert_eq!(Vec::from_iter(stages.iter().map(Vec::len)), [1; 5]);
+    }
+}
+
+#[test]
+fn a_long_chain_of_convolutions_needs_little_scratch_memory() {
+    let mut rig = Rig::with(1, |_| {}, |target| target.matrices = Matrices::EmulatedFragments);
+    let images = [(); 2].map(|()| rig.tensor(DType::F32, [4, 4, 512, 1]));
+    let weights = rig.tensor(DType::F16, [3, 3, 512, 512]);
+    let window = Window { stride: [1, 1, 0], padding: [1, 1, 0], dilation: [1, 1, 0] };
+    let op = Op::Image(ImageOp::Convolve(Convolution::Planar, window));
+    let nodes = Vec::from_iter((0..1000).map(|n| node(op, images[n % 2], &[weights, images[1 - n % 2]])));
+    let scratch = Plan::new(&Graph { nodes }, rig.engine.target()).unwrap().scratch_bytes();
+    assert!(scratch < 100 << 20, "{scratch} bytes");
 }
 
 #[test]

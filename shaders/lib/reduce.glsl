@@ -1,10 +1,11 @@
 // Reductions whose result every invocation taking part receives, with the same bits on every run.
 
 // Over aligned clusters of `lanes` invocations: a constant power of two, at most the subgroup's size.
+// Mesa 22 unrolls only a loop that counts by adding.
 #define CLUSTER_REDUCTION(type, name, combine) \
     type name(type value, uint lanes) { \
-        [[unroll]] for (uint step = 1; step < lanes; step *= 2) { \
-            value = combine(value, subgroupShuffleXor(value, step)); \
+        [[unroll]] for (uint bit = 0; bit < 7; bit++) { \
+            if (1u << bit < lanes) value = combine(value, subgroupShuffleXor(value, 1u << bit)); \
         } \
         return value; \
     }

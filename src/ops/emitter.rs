@@ -13,7 +13,7 @@ pub struct Temporaries {
 }
 
 impl Temporaries {
-    const BASE: u64 = 0x4000 << 48;
+    pub const BASE: u64 = 0x4000 << 48;
     pub const ALIGNMENT: u64 = 256;
 
     pub fn reserve(&mut self, bytes: u64) -> Region {

@@ -53,6 +53,8 @@ impl Flow {
                 writers.over(region).fill(Some(index));
             }
         }
+        // A result that nothing reads gains nothing from moving, and benchmarks repeat a node to have it run each time.
+        flow.private.iter_mut().zip(&flow.readers).for_each(|(private, readers)| *private &= !readers.is_empty());
         flow
     }
 

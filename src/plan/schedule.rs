@@ -15,12 +15,17 @@ struct FreeFrom {
     write: usize,
 }
 
+/// Work that depends on nothing, such as packing a convolution's weights, would otherwise all come first, and its
+/// results all need scratch memory at once.
+const MOST_FILLED_IN_A_STAGE: u64 = 64 << 20;
+
 /// Puts each dispatch into the first stage after all that it conflicts with; but one that awaits a result may follow
 /// its publisher within a stage. Nothing is published in the first stage: awaited memory is cleared a stage ahead.
 pub fn into_stages(dispatches: Vec<Dispatch>) -> Vec<Vec<Dispatch>> {
     let written = dispatches.iter().flat_map(|dispatch| dispatch.arguments.accesses()).filter(|access| access.writes);
     let mut memory = Intervals::<FreeFrom>::cut_at(written.map(|access| access.region));
     let mut stages: Vec<Vec<Dispatch>> = vec![Vec::new()];
+    let mut filled = vec![0];
     for dispatch in dispatches {
         let mut stage = 0;
         for access in dispatch.arguments.accesses() {
@@ -31,6 +36,11 @@ pub fn into_stages(dispatches: Vec<Dispatch>) -> Vec<Vec<Dispatch>> {
             });
             stage = earliest.fold(stage, usize::max);
         }
+        let fills = scratch_filled_by(&dispatch);
+        let has_room = |stage: &usize| {
+            fills == 0 || filled.get(*stage).is_none_or(|&bytes| bytes == 0 || bytes + fills <= MOST_FILLED_IN_A_STAGE)
+        };
+        stage = [stage, stage.max(stages.len() - 1)].into_iter().find(has_room).unwrap_or(stages.len());
         for access in dispatch.arguments.accesses() {
             for free in memory.over(access.region) {
                 free.write = free.write.max(stage + 1);
@@ -41,10 +51,17 @@ pub fn into_stages(dispatches: Vec<Dispatch>) -> Vec<Vec<Dispatch>> {
         }
         if stage == stages.len() {
             stages.push(Vec::new());
+            filled.push(0);
         }
+        filled[stage] += fills;
         stages[stage].push(dispatch);
     }
     stages
+}
+
+fn scratch_filled_by(dispatch: &Dispatch) -> u64 {
+    let written = dispatch.arguments.accesses().iter().filter(|access| access.writes).map(|access| access.region);
+    written.filter(|region| region.address >= Temporaries::BASE).map(|region| region.bytes).sum()
 }
 
 /// Awaited temporaries are cleared in batches of about this size.
