@@ -58,7 +58,7 @@ pub struct Sketch {
     pub nodes: Vec<Node>,
     /// F32 matrices with a row for each token, for later nodes to read.
     activations: Vec<Tensor>,
-    tokens: u64,
+    pub tokens: u64,
     random: Rng,
 }
 

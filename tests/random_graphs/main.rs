@@ -71,7 +71,13 @@ fn compare(seeds: Range<u64>, change_target: impl Fn(&mut Target)) {
         change_target,
     );
     let (cpu, mut failed) = (Cpu::load(), Vec::new());
-    for seed in seeds {
+    // Compiling takes most of the time. Graphs of as many tokens share kernels, few enough for an engine to keep.
+    let mut seeds = Vec::from_iter(seeds);
+    seeds.sort_by_cached_key(|&seed| Sketch::random(seed).tokens);
+    for (done, seed) in seeds.into_iter().enumerate() {
+        if done % 500 == 499 {
+            println!("{} graphs, {} failed", done + 1, failed.len());
+        }
         let sketch = Sketch::random(seed);
         let actual = results(&mut fast, &sketch, seed, |rig, graph, run| {
             assert_stages_are_free_of_races(graph, rig.engine.target());
