@@ -1,6 +1,7 @@
 //! The environment variables, under the names that ggml's own Vulkan back end uses. See `docs/settings.md`.
 
 use std::num::NonZeroU32;
+use std::time::Duration;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -15,11 +16,15 @@ pub struct Settings {
     pub map_device_memory: bool,
     pub host_memory_fallback: bool,
     pub memory_priority: bool,
+    /// How often an idle device is touched.
+    pub keepalive: Option<Duration>,
 
     pub graphics_queue: bool,
     pub max_dispatches_per_submit: Option<NonZeroU32>,
     /// Whether a graph may still be running when `compute` returns.
     pub asynchronous: bool,
+    /// Whether each submission of a graph is waited for, so that a loss of the device can be put down to its kernels.
+    pub serialize_submissions: bool,
     /// The smallest batch for which it pays to bring weights over from host memory.
     pub offload_min_batch: u32,
 
@@ -73,9 +78,14 @@ impl Settings {
             map_device_memory: !flag("GGML_VK_DISABLE_HOST_VISIBLE_VIDMEM"),
             host_memory_fallback: flag("GGML_VK_ALLOW_SYSMEM_FALLBACK"),
             memory_priority: flag("GGML_VK_ENABLE_MEMORY_PRIORITY"),
+            keepalive: variables
+                .parse("GGML_VK_KEEPALIVE", "a whole number of seconds", |text| text.parse::<i32>().ok())
+                .filter(|&seconds| seconds > 0)
+                .map(|seconds| Duration::from_secs(seconds as u64)),
             graphics_queue: flag("GGML_VK_ALLOW_GRAPHICS_QUEUE"),
             max_dispatches_per_submit: count("GGML_VK_MAX_NODES_PER_SUBMIT"),
             asynchronous: !flag("GGML_VK_DISABLE_ASYNC"),
+            serialize_submissions: flag("GGML_VK_SERIALIZE_SUBMISSIONS"),
             offload_min_batch: variables
                 .parse("GGML_OP_OFFLOAD_MIN_BATCH", "a number", |text| text.parse().ok())
                 .unwrap_or(32),
@@ -162,6 +172,13 @@ mod tests {
         let nonsense = ["", "0", "-1", "1.5G", "lots", "99999999999999G"].map(|value| (value, None));
         for (value, bytes) in cases.into_iter().chain(nonsense) {
             assert_eq!(with("GGML_VK_FORCE_MAX_ALLOCATION_SIZE", value).max_allocation, bytes, "{value:?}");
+        }
+    }
+
+    #[test]
+    fn only_a_positive_interval_keeps_a_card_alive() {
+        for (value, seconds) in [(" 30 ", Some(30)), ("0", None), ("-1", None), ("often", None)] {
+            assert_eq!(with("GGML_VK_KEEPALIVE", value).keepalive, seconds.map(Duration::from_secs), "{value:?}");
         }
     }
 

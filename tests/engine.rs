@@ -2,16 +2,15 @@
 
 mod support;
 
-use std::process::Command;
 use std::sync::Barrier;
-use std::{env, thread};
+use std::thread;
 
 use ggml_vk::engine::{Engine, Placement};
 use ggml_vk::error::Error;
 use ggml_vk::graph::{Binary, DType, Graph, Node, Norm, Op, Real, Tensor};
 use ggml_vk::ops::{self, Emitter};
 use ggml_vk::plan::Plan;
-use support::{Rig, node};
+use support::{Rig, node, run_alone};
 
 fn add(bias: f32, dst: Tensor, source: Tensor) -> Node {
     node(Op::Scale { factor: Real::new(1.0), bias: Real::new(bias) }, dst, &[source])
@@ -124,18 +123,10 @@ fn threads_share_an_engine_and_its_weights() {
     thread::scope(|scope| (0..THREADS).for_each(|thread| _ = scope.spawn(move || work(thread))));
 }
 
-/// The standard error of one of this program's tests, run in a process of its own with `variables` set.
-fn run_alone(test: &str, variables: &[(&str, &str)]) -> String {
-    let mut command = Command::new(env::current_exe().unwrap());
-    let output = command.args(["--exact", test]).envs(variables.iter().copied()).output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stderr).unwrap()
-}
-
 #[test]
 fn a_process_may_exit_with_work_pending() {
-    if env::var_os("LEAVE_EARLY").is_none() {
-        (0..3).for_each(|_| _ = run_alone("a_process_may_exit_with_work_pending", &[("LEAVE_EARLY", "1")]));
+    if !support::is_alone() {
+        (0..3).for_each(|_| _ = run_alone("a_process_may_exit_with_work_pending", &[]));
         return;
     }
     let mut rig = Rig::new(0);

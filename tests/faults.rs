@@ -3,13 +3,17 @@
 mod fake_vulkan;
 mod support;
 
+use std::io::Write;
 use std::num::NonZeroU32;
+use std::thread;
+use std::time::Duration;
 
 use ash::vk::MemoryPropertyFlags as Flags;
 use fake_vulkan::{Card, Turn, world};
 use ggml_vk::engine::{Engine, Placement};
 use ggml_vk::error::{Error, Result};
 use ggml_vk::graph::{DType, Graph, Node, Norm, Op, Real, Tensor};
+use ggml_vk::kernel::{Matrices, Passing, Shader};
 use ggml_vk::settings::Settings;
 use ggml_vk::vulkan::Adapter;
 use support::{Rig, assert_close, node, random_bytes, with_pinned};
@@ -127,6 +131,82 @@ fn a_kernel_that_does_not_compile_fails_only_its_own_graphs() {
 }
 
 #[test]
+fn simpler_kernels_stand_in_for_those_that_do_not_compile() {
+    let _turn = Turn::with([]);
+    let expected = mixed_graph(&mut rig());
+    let format = DType::Q4_0;
+    let in_turn = [
+        vec![Shader::FragmentTiles { format, emulated: true }],
+        vec![Shader::IntegerTiles { format }, Shader::QuantisedVectors { format, integer_dot: true }],
+        vec![Shader::QuantisedVectors { format, integer_dot: false }],
+    ];
+    for shaders in in_turn {
+        let both_ways = |shader: Shader| [Passing::Pushed, Passing::Indirect].map(|way| shader.spirv(way).unwrap());
+        world().rejected_code.extend(shaders.into_iter().flat_map(both_ways));
+        let engine = rig().engine.retargeted(|target| target.matrices = Matrices::EmulatedFragments);
+        let mut rig = Rig::on(engine, 1);
+        assert_close(&mixed_graph(&mut rig), &expected, 1e-3);
+
+        // Another graph of the same kernels does not ask the driver again.
+        let compiled = world().count("vkCreateComputePipelines");
+        mixed_graph(&mut rig);
+        assert_eq!(world().count("vkCreateComputePipelines"), compiled);
+    }
+}
+
+#[test]
+fn serialised_submissions_name_the_kernels_that_lost_the_device() {
+    struct ToStandardError;
+    impl log::Log for ToStandardError {
+        fn enabled(&self, _: &log::Metadata) -> bool {
+            true
+        }
+        fn log(&self, record: &log::Record) {
+            _ = writeln!(std::io::stderr(), "{}", record.args());
+        }
+        fn flush(&self) {}
+    }
+    if !support::is_alone() {
+        let variables = [("GGML_VK_SERIALIZE_SUBMISSIONS", "1")];
+        let logged = support::run_alone("serialised_submissions_name_the_kernels_that_lost_the_device", &variables);
+        assert!(logged.matches("is lost").count() == 1 && logged.contains("running transform_rows\n"), "{logged}");
+        return;
+    }
+    log::set_logger(&ToStandardError).map(|()| log::set_max_level(log::LevelFilter::Error)).unwrap();
+    let _turn = Turn::with([]);
+    let mut rig = Rig::on(open(&Settings::from_env()).unwrap(), 1);
+    let tensor = rig.random(DType::F32, [4, 1, 1, 1]);
+    world().broken_call = Some("vkGetSemaphoreCounterValue");
+    let norm = node(Op::Norm { kind: Norm::Rms, epsilon: Real::new(0.0) }, tensor, &[tensor]);
+    assert!(matches!(rig.engine.compute(None, || graph(&[norm])), Err(Error::Lost { .. })));
+    assert!(rig.engine.synchronize().is_err());
+}
+
+#[test]
+fn an_idle_card_is_kept_alive_until_it_is_closed() {
+    let _turn = Turn::with([]);
+    let engine = open(&Settings { keepalive: Some(Duration::from_millis(1)), ..Settings::default() }).unwrap();
+    let submissions = || world().count("vkQueueSubmit");
+    let before = submissions();
+    assert!((0..60_000).inspect(|_| thread::sleep(Duration::from_millis(1))).any(|_| submissions() > before + 20));
+    drop(engine);
+}
+
+#[test]
+fn a_long_wait_sleeps_and_an_idle_device_is_left_alone() {
+    let _turn = Turn::with([Card::discrete(c"Card", 0)]);
+    let mut rig = rig();
+    let tensor = rig.random(DType::F32, [4, 1, 1, 1]);
+    world().busy_until_slept = true;
+    rig.compute(&[scale(2.0, tensor, tensor)]);
+    assert!(!world().busy_until_slept);
+
+    world().calls.clear();
+    thread::sleep(Duration::from_millis(50));
+    assert_eq!(world().calls.len(), 0);
+}
+
+#[test]
 fn weights_stay_as_they_are_when_there_is_no_room_to_repack() {
     let system = Flags::HOST_VISIBLE | Flags::HOST_COHERENT | Flags::HOST_CACHED;
     let results = [(3, 0), (16, 1)].map(|(mib, repacked)| {
@@ -191,6 +271,37 @@ fn a_huge_op_is_divided_even_in_the_first_graph() {
     rig.compute(&[node(Op::Fill(Real::new(3.0)), tensor, &[])]);
     assert!(world().count("vkQueueSubmit") - before >= 5);
     assert!(rig.bytes(&tensor).chunks(4).all(|value| value == 3.0_f32.to_le_bytes()));
+}
+
+#[test]
+fn a_first_graph_of_long_ops_is_many_submissions() {
+    let _turn = Turn::with([Card { kind: Some(ash::vk::PhysicalDeviceType::CPU), ..Card::default() }]);
+    let mut rig = rig();
+    // Each is expected to take two thirds of a submission's time.
+    let sources = [(); 2].map(|()| rig.random(DType::F32, [256, 256, 1, 1]));
+    let product = node(Op::MatMul { exact: false }, rig.tensor(DType::F32, [256, 256, 1, 1]), &sources);
+    let before = world().count("vkQueueSubmit");
+    rig.compute(&vec![product; 8]);
+    assert!(world().count("vkQueueSubmit") - before >= 8);
+}
+
+#[test]
+fn a_long_attention_is_divided_and_gives_the_same_bits() {
+    use ash::vk::PhysicalDeviceType as Type;
+    let [(whole, expected), (divided, actual)] = [Type::DISCRETE_GPU, Type::CPU].map(|kind| {
+        let _turn = Turn::with([Card { kind: Some(kind), ..Card::default() }]);
+        let mut rig = Rig::on(rig().engine.retargeted(|target| target.cores = 1), 1);
+        let queries = rig.random(DType::F32, [32, 512, 8, 1]);
+        let [keys, values] = [(); 2].map(|()| rig.random(DType::F16, [32, 256, 8, 1]));
+        let result = rig.tensor(DType::F32, [32, 8, 512, 1]);
+        let op = Op::Attention { scale: Real::new(0.5), max_bias: Real::new(0.0), softcap: Real::new(0.0) };
+        let before = world().count("vkQueueSubmit");
+        rig.compute(&[node(op, result, &[queries, keys, values])]);
+        let submissions = world().count("vkQueueSubmit") - before;
+        (submissions, rig.floats(&result))
+    });
+    assert!(whole == 1 && divided > 1, "{whole} and {divided} submissions");
+    assert_close(&actual, &expected, 0.0);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::cache::{Entry, Key, PlanCache};
+use super::fallback::Without;
 use super::memory::{AddressSpace, region_of};
 use super::recording::{Launcher, Recording};
 use super::repack::{self, Change, Weights};
@@ -11,7 +12,7 @@ use super::{Placement, Statistics, target};
 use crate::error::{Error, Result};
 use crate::graph::{Graph, Region};
 use crate::kernel::{Dispatch, Target};
-use crate::plan::Plan;
+use crate::plan::{Plan, Unsupported};
 use crate::vulkan::{Buffer, Device, Purpose, Ticket};
 
 /// Far more than any model needs. Past it, all are dropped and compiled again on demand.
@@ -84,6 +85,9 @@ impl Executor {
         id: Option<u64>,
         read_graph: impl FnOnce() -> Result<Graph>,
     ) -> Result<Ticket> {
+        if !self.device.settings.replay {
+            self.forget_plans();
+        }
         let named = id.and_then(|id| self.plans.take(|entry| entry.id == Some(id)));
         let mut entry = match named {
             Some(entry) => self.reuse(target, entry)?,
@@ -120,7 +124,7 @@ impl Executor {
     }
 
     fn reuse(&mut self, target: &Target, entry: Box<Entry>) -> Result<Box<Entry>> {
-        if self.device.settings.replay && !entry.recording.is_outdated(self.stream.progress().speed()) {
+        if !entry.recording.is_outdated(self.stream.progress().speed()) {
             self.graphs_replayed += 1;
             return Ok(entry);
         }
@@ -142,11 +146,33 @@ impl Executor {
                 self.weights.give_up(&packings);
             }
         }
-        let plan = self.weights.with_layouts(&mut key.graph, |graph| Plan::new(graph, target))?;
-        let stages = self.place(plan)?;
-        let recording = self.record(&stages)?;
+        let recording = match self.record_graph(&mut key.graph, |graph| Plan::new(graph, target)) {
+            Err(rejected @ Error::Pipeline { .. }) => self.record_simpler(&mut key.graph, target)?.ok_or(rejected)?,
+            recorded => recorded?,
+        };
         self.graphs_planned += 1;
         Ok(Box::new(Entry { id: None, key, recording }))
+    }
+
+    /// The best of the simpler plans whose kernels all compile, if any do.
+    fn record_simpler(&mut self, graph: &mut Graph, target: &Target) -> Result<Option<Recording>> {
+        for without in Without::IN_TURN {
+            match self.record_graph(graph, |graph| without.plan(graph, target)) {
+                Err(Error::Pipeline { .. } | Error::Unsupported(_)) => {}
+                recorded => return recorded.map(Some),
+            }
+        }
+        Ok(None)
+    }
+
+    fn record_graph(
+        &mut self,
+        graph: &mut Graph,
+        plan: impl FnOnce(&Graph) -> Result<Plan, Unsupported>,
+    ) -> Result<Recording> {
+        let plan = self.weights.with_layouts(graph, plan)?;
+        let stages = self.place(plan)?;
+        self.record(&stages)
     }
 
     /// Makes all of the changes or none.

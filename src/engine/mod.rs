@@ -2,7 +2,9 @@
 
 mod cache;
 mod executor;
+mod fallback;
 mod foreign;
+mod keepalive;
 mod memory;
 mod pace;
 mod pipelines;
@@ -21,6 +23,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::{Mutex, MutexGuard};
 
 use self::executor::Executor;
+use self::keepalive::Keepalive;
 use self::pace::Progress;
 pub use self::sequence::{Run, Sequence};
 pub use self::step::{Call, Operand, Request, Step};
@@ -52,6 +55,7 @@ pub struct Statistics {
 
 /// An open device. Dropping it waits for its work and frees everything but the allocations still held.
 pub struct Engine {
+    keepalive: Option<Keepalive>,
     device: Arc<Device>,
     target: Target,
     /// Outside the lock, so that a thread that waits holds up no other.
@@ -66,12 +70,14 @@ impl Engine {
         let progress = executor.stream.progress().clone();
         let counters = executor.counters();
         let target = target::describe(&device, counters);
-        let mut engine = Self { device, target, progress, executor: Arc::new(Mutex::new(executor)) };
+        let mut engine = Self { keepalive: None, device, target, progress, executor: Arc::new(Mutex::new(executor)) };
         engine.fill(counters, 0)?;
         let codebooks = codebooks::bytes();
         engine.target.codebooks = engine.executor.lock().allocate(codebooks.len() as u64)?;
         engine.write(engine.target.codebooks.address, &codebooks)?;
         engine.target.matrices = target::best_matrices(&engine)?;
+        let start = |interval| Keepalive::start(engine.executor.clone(), interval);
+        engine.keepalive = settings.keepalive.map(start).transpose()?;
         Ok(engine)
     }
 

@@ -15,6 +15,8 @@ const COMPILER_STACK_BYTES: usize = 16 << 20;
 
 pub struct Pipelines {
     compiled: FxHashMap<Kernel, Pipeline>,
+    /// The kernels that the driver will not compile, so that it is asked only once.
+    rejected: FxHashMap<Kernel, Error>,
     pub layout: PipelineLayout,
     pub passing: Passing,
     subgroup_size: u32,
@@ -28,16 +30,18 @@ impl Pipelines {
             _ => (Passing::Indirect, HEADER_BYTES + size_of::<u64>()),
         };
         let layout = PipelineLayout::new(device, push_bytes as u32)?;
-        Ok(Self { compiled: FxHashMap::default(), layout, passing, subgroup_size: capabilities.subgroup_size })
+        let (compiled, rejected) = Default::default();
+        Ok(Self { compiled, rejected, layout, passing, subgroup_size: capabilities.subgroup_size })
     }
 
     pub fn count(&self) -> usize {
-        self.compiled.len()
+        self.compiled.len() + self.rejected.len()
     }
 
     /// No command buffer that uses any of them may run again.
     pub fn clear(&mut self) {
         self.compiled.clear();
+        self.rejected.clear();
     }
 
     /// Of a kernel that has been prepared.
@@ -50,6 +54,9 @@ impl Pipelines {
         let missing: FxHashSet<_> = kernels.filter(|kernel| !self.compiled.contains_key(kernel)).collect();
         if missing.is_empty() {
             return Ok(());
+        }
+        if let Some(error) = missing.iter().find_map(|kernel| self.rejected.get(kernel)) {
+            return Err(error.clone());
         }
         let missing = Vec::from_iter(missing);
         let next = AtomicUsize::new(0);
@@ -71,7 +78,15 @@ impl Pipelines {
 
         let mut outcome = Ok(());
         for (kernel, result) in results {
-            outcome = outcome.and(result.map(|pipeline| _ = self.compiled.insert(kernel.clone(), pipeline)));
+            match result {
+                Ok(pipeline) => _ = self.compiled.insert(kernel.clone(), pipeline),
+                Err(error) => {
+                    log::warn!("{error}");
+                    // A lack of memory may pass.
+                    self.rejected.extend((!error.is_out_of_memory()).then(|| (kernel.clone(), error.clone())));
+                    outcome = Err(error);
+                }
+            }
         }
         outcome
     }

@@ -1,5 +1,6 @@
 //! Turns stages of dispatches into command buffers that can be submitted again and again.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
@@ -16,12 +17,19 @@ const MAX_SPARE_ARGUMENTS: usize = 16;
 
 /// Give it back to [`Launcher::discard`]: unlike its command buffers, its arguments must not be dropped while in use.
 pub struct Recording {
-    submissions: Vec<(Commands, Cost)>,
+    submissions: Vec<Submission>,
     /// Where arguments are not pushed.
     arguments: Option<Buffer>,
     stopwatch: Option<Stopwatch>,
     cost: Cost,
     speed: Speed,
+}
+
+struct Submission {
+    commands: Commands,
+    cost: Cost,
+    /// The names of its kernels, where submissions are serialised.
+    kernels: Option<String>,
 }
 
 impl Recording {
@@ -68,16 +76,21 @@ impl Launcher {
         let mut submissions = Vec::with_capacity(divided.len());
         for launches in &divided {
             let cost = launches.iter().map(|launch| launch.cost).fold(Cost::default(), pace::sum);
-            submissions.push((stream.record(|recorder| draft.submission(recorder, launches))?, cost));
+            let commands = stream.record(|recorder| draft.submission(recorder, launches))?;
+            let kernels = self.device.settings.serialize_submissions.then(|| kernel_names(launches));
+            submissions.push(Submission { commands, cost, kernels });
         }
-        let cost = submissions.iter().map(|(_, cost)| *cost).fold(Cost::default(), pace::sum);
+        let cost = submissions.iter().map(|submission| submission.cost).fold(Cost::default(), pace::sum);
         Ok(Recording { submissions, arguments, stopwatch: draft.stopwatch, cost, speed: limits.speed })
     }
 
     pub fn play(&mut self, stream: &mut Stream, recording: &mut Recording) -> Result<Ticket> {
         let mut ticket = Ticket::default();
-        for (commands, cost) in &mut recording.submissions {
+        for Submission { commands, cost, kernels } in &mut recording.submissions {
             ticket = stream.submit(commands, *cost)?;
+            if let Some(kernels) = kernels {
+                stream.progress().wait(ticket).inspect_err(|_| log::error!("it was running {kernels}"))?;
+            }
         }
         if let (Some(profiler), Some(stopwatch)) = (&mut self.profiler, &recording.stopwatch) {
             stream.finish()?;
@@ -87,7 +100,7 @@ impl Launcher {
     }
 
     pub fn discard(&mut self, stream: &mut Stream, recording: Recording) {
-        let last_use = recording.submissions.iter().map(|(commands, _)| commands.last_submission()).max();
+        let last_use = recording.submissions.iter().map(|submission| submission.commands.last_submission()).max();
         self.spare_arguments.extend(recording.arguments.zip(last_use));
         let displaced = (self.spare_arguments.len() > MAX_SPARE_ARGUMENTS).then(|| self.spare_arguments.remove(0));
         let in_use = displaced.as_ref().map_or(Ticket::default(), |(_, last_use)| *last_use);
@@ -118,6 +131,11 @@ impl Launcher {
         buffer.write(0, &all);
         Ok(Some(buffer))
     }
+}
+
+fn kernel_names(launches: &[Launch]) -> String {
+    let names: BTreeSet<_> = launches.iter().map(|launch| launch.dispatch.kernel.shader.name()).collect();
+    Vec::from_iter(names).join(", ")
 }
 
 fn stored_bytes(dispatch: &Dispatch) -> usize {

@@ -53,7 +53,10 @@ fn has_known_layout(engine: &Engine) -> Result<bool> {
     let mut emitter = Emitter::new(engine.target());
     let probe = emitter.dispatch(Kernel::new(Shader::FragmentsProbe, 32), 1, Arguments::new().writes(verdict.region()));
     probe.map_err(|reason| Error::Invalid(format!("cannot try the matrix units: {reason}")))?;
-    engine.run(Plan::schedule(emitter))?;
+    match engine.run(Plan::schedule(emitter)) {
+        Err(Error::Pipeline { .. }) => return Ok(false),
+        tried => tried?,
+    }
     let mut word = [0; 4];
     engine.read(verdict.address(), &mut word)?;
     Ok(u32::from_ne_bytes(word) == 1)

@@ -15,6 +15,8 @@ type Opaque = *const c_void;
 /// A handle that is passed on unread.
 type Object = u64;
 
+const MOST_REAL_BUFFER_BYTES: u64 = 1 << 31;
+
 /// Where this stands in for the loader, `REAL_VULKAN_LOADER` gives the path of the real one.
 static LOADER: LazyLock<ash::Entry> = LazyLock::new(|| {
     let path = std::env::var_os("REAL_VULKAN_LOADER");
@@ -212,16 +214,36 @@ wrappers! {
         creates(call, || real(device, &info.enabled_extension_names(&names), hooks, out))
     };
 
-    "vkCreateBuffer" | "vkCreateCommandPool" | "vkCreatePipelineLayout" | "vkCreateQueryPool" | "vkCreateSemaphore"
-    | "vkCreateShaderModule":
+    "vkCreateBuffer":
+    fn(device: vk::Device, info: &vk::BufferCreateInfo, hooks: Opaque, out: &mut Object) -> Status = |call, real| {
+        // Its memory still gets the whole size, which shaders and mappings can then reach.
+        let result = creates(call, || real(device, &info.size(info.size.min(MOST_REAL_BUFFER_BYTES)), hooks, out));
+        world().oversized.extend((info.size > MOST_REAL_BUFFER_BYTES).then_some((*out, info.size)));
+        result
+    };
+
+    "vkCreateCommandPool" | "vkCreatePipelineLayout" | "vkCreateQueryPool" | "vkCreateSemaphore":
     fn(device: vk::Device, info: Opaque, hooks: Opaque, out: Opaque) -> Status = |call, real| {
         creates(call, || real(device, info, hooks, out))
     };
 
-    "vkCreateComputePipelines":
-    fn(device: vk::Device, cache: Object, count: u32, infos: Opaque, hooks: Opaque, out: Opaque) -> Status
+    "vkCreateShaderModule":
+    fn(device: vk::Device, info: &vk::ShaderModuleCreateInfo, hooks: Opaque, out: &mut vk::ShaderModule) -> Status
     = |call, real| {
-        creates(call, || real(device, cache, count, infos, hooks, out))
+        let result = creates(call, || real(device, info, hooks, out));
+        let (code, world) = (slice::from_raw_parts(info.p_code.cast::<u8>(), info.code_size), &mut *world());
+        world.rejected_modules.retain(|module| module != out);
+        world.rejected_modules.extend(world.rejected_code.contains(&code).then_some(*out));
+        result
+    };
+
+    "vkCreateComputePipelines":
+    fn(device: vk::Device, cache: Object, count: u32, info: &vk::ComputePipelineCreateInfo, hooks: Opaque, out: Opaque)
+    -> Status = |call, real| {
+        if world().rejected_modules.contains(&info.stage.module) {
+            return Status::ERROR_UNKNOWN;
+        }
+        creates(call, || real(device, cache, count, info, hooks, out))
     };
 
     "vkDestroyInstance" | "vkDestroyDevice":
@@ -236,6 +258,7 @@ wrappers! {
     "vkGetBufferMemoryRequirements":
     fn(device: vk::Device, buffer: Object, out: &mut vk::MemoryRequirements) = |_, real| {
         real(device, buffer, out);
+        out.size = world().oversized.remove(&buffer).unwrap_or(out.size);
         if !world().open_card.heaps.is_empty() {
             out.memory_type_bits = u32::MAX;
         }
@@ -298,13 +321,18 @@ wrappers! {
 
     "vkWaitSemaphores":
     fn(device: vk::Device, info: Opaque, timeout: u64) -> Status = |call, real| {
+        world().busy_until_slept = false;
         fallible(call, Status::ERROR_DEVICE_LOST, || real(device, info, timeout))
     };
 
     "vkGetSemaphoreCounterValue":
-    fn(device: vk::Device, semaphore: Object, out: Opaque) -> Status = |call, real| {
+    fn(device: vk::Device, semaphore: Object, out: &mut u64) -> Status = |call, real| {
+        if world().busy_until_slept {
+            *out = 0;
+            return Status::SUCCESS;
+        }
         // Only the first of a run of polls counts, or a sweep over all calls would never end.
-        let (again, poll) = (mem::replace(&mut world().polled, true), || real(device, semaphore, out));
+        let (again, mut poll) = (mem::replace(&mut world().polled, true), || real(device, semaphore, out));
         if again { poll() } else { fallible(call, Status::ERROR_DEVICE_LOST, poll) }
     };
 }

@@ -68,6 +68,9 @@ impl Card {
         if let Some(v11) = chained::<vk::PhysicalDeviceVulkan11Properties>(head) {
             replace(&mut v11.max_memory_allocation_size, self.max_allocation);
         }
+        if let Some(buffers) = chained::<vk::PhysicalDeviceMaintenance4Properties>(head) {
+            replace(&mut buffers.max_buffer_size, self.max_allocation);
+        }
         if let Some(pci) = chained::<vk::PhysicalDevicePCIBusInfoPropertiesEXT>(head) {
             replace(&mut pci.pci_bus, self.pci_bus);
         }

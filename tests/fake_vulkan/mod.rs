@@ -26,6 +26,10 @@ pub struct World {
     pub calls_until_failure: u64,
     /// Every call of this name fails.
     pub broken_call: Option<&'static str>,
+    /// Polls see no progress until somebody makes a blocking wait.
+    pub busy_until_slept: bool,
+    /// The SPIR-V from which no pipeline can be made.
+    pub rejected_code: Vec<&'static [u8]>,
     /// The last call that was made to fail.
     pub failed_call: Option<&'static str>,
 
@@ -43,6 +47,10 @@ pub struct World {
     open_card: Card,
     /// A real memory type that can stand for any fake one.
     real_memory_type: u32,
+    /// Those that were made of `rejected_code`.
+    rejected_modules: Vec<vk::ShaderModule>,
+    /// The sizes of new buffers that are larger than lavapipe allows.
+    oversized: BTreeMap<u64, u64>,
     /// Whether the timeline has been polled since the last submission.
     polled: bool,
 }

@@ -3,6 +3,9 @@
 // Each test program uses only part of this.
 #![allow(dead_code)]
 
+use std::env;
+use std::process::Command;
+
 use ggml_vk::engine::{Allocation, Engine, Placement};
 use ggml_vk::graph::{DType, Graph, Node, Op, Tensor};
 use ggml_vk::kernel::Target;
@@ -172,4 +175,17 @@ pub fn relative_error(actual: &[f32], expected: &[f32]) -> f64 {
 pub fn assert_close(actual: &[f32], expected: &[f32], tolerance: f64) {
     let error = relative_error(actual, expected);
     assert!(error <= tolerance, "the relative squared error is {error:e}, above {tolerance:e}");
+}
+
+/// The standard error of one of this program's tests, run in a process of its own with `variables` set.
+pub fn run_alone(test: &str, variables: &[(&str, &str)]) -> String {
+    let mut command = Command::new(env::current_exe().unwrap());
+    let output = command.args(["--exact", test]).env("ALONE", "1").envs(variables.iter().copied()).output().unwrap();
+    assert!(output.status.success() && output.stdout.windows(14).any(|text| text == b"running 1 test"), "{output:?}");
+    String::from_utf8(output.stderr).unwrap()
+}
+
+/// Whether [`run_alone`] started this process.
+pub fn is_alone() -> bool {
+    env::var_os("ALONE").is_some()
 }
