@@ -68,12 +68,18 @@ add_c_test(errors SOURCES errors.c LIBRARIES ggml-today ggml-vk::ggml-vk)
 add_c_test(plugin SOURCES plugin.c LIBRARIES ggml-today ggml-vk::ggml-vk)
 add_c_test(unload SOURCES unload.c LIBRARIES ggml-today ${CMAKE_DL_LIBS})
 add_c_test(unknown-host SOURCES unknown_host.c LIBRARIES ggml-today ggml-vk::ggml-vk)
+add_c_test(other-numbering SOURCES other_numbering.c LIBRARIES ggml-today ggml-vk::ggml-vk ${CMAKE_DL_LIBS})
+add_c_test(second-copy SOURCES second_copy.c LIBRARIES ggml-today ggml-vk::ggml-vk ${CMAKE_DL_LIBS})
+add_c_test(leave SOURCES leave.c LIBRARIES ggml-today ggml ENVIRONMENT ASAN_OPTIONS=set:detect_leaks=0)
+add_c_test(no-driver SOURCES no_loader.c LIBRARIES ggml-today ggml-vk::ggml-vk
+    ENVIRONMENT HAS_LOADER=set:1 VK_DRIVER_FILES=set:${CMAKE_CURRENT_BINARY_DIR}/empty-loader)
 add_c_test(no-loader SOURCES no_loader.c LIBRARIES ggml-today ggml-vk::ggml-vk
     ENVIRONMENT LD_LIBRARY_PATH=set:${CMAKE_CURRENT_BINARY_DIR}/empty-loader)
 add_c_test(host-today SOURCES host_today.c llama.c LIBRARIES ggml-today ggml-cpu ggml-vk::ggml-vk)
 
 find_package(Threads REQUIRED)
 add_subdirectory(kernels)
+add_c_test(threads SOURCES threads.c LIBRARIES ggml-today ggml-vk::ggml-vk Threads::Threads)
 foreach(folder IN LISTS GGML_VK_TEST_HOSTS_2023)
     cmake_path(GET folder FILENAME ggml)
     add_library(${ggml} STATIC ${folder}/ggml.c)

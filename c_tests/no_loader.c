@@ -1,4 +1,4 @@
-// With no usable libvulkan.so.1, both interfaces load and find no device.
+// With no usable libvulkan.so.1, or no driver behind it, both interfaces load and find no device.
 
 #include <string.h>
 
@@ -8,7 +8,7 @@
 
 int main(void) {
     size_t count = 1;
-    CHECK(!ggml_vk_has_vulkan());
+    CHECK(ggml_vk_has_vulkan() == (getenv("HAS_LOADER") != NULL));
     CHECK(!ggml_vk_available_devices(0, &count) && count == 0);
     CHECK(!ggml_vk_init_device(0) && !ggml_vk_init_device_by_name(0, "gpu") && !ggml_vk_has_device());
     CHECK(strstr(ggml_vk_last_error(), "Vulkan"));
