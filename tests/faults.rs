@@ -185,7 +185,8 @@ fn serialised_submissions_name_the_kernels_that_lost_the_device() {
 #[test]
 fn an_idle_card_is_kept_alive_until_it_is_closed() {
     let _turn = Turn::with([]);
-    let engine = open(&Settings { keepalive: Some(Duration::from_millis(1)), ..Settings::default() }).unwrap();
+    let engine = open(&Settings { keepalive: Some(Duration::from_millis(1)), ..Settings::default() });
+    let engine = engine.and_then(Engine::kept_alive).unwrap();
     let submissions = || world().count("vkQueueSubmit");
     let before = submissions();
     assert!((0..60_000).inspect(|_| thread::sleep(Duration::from_millis(1))).any(|_| submissions() > before + 20));

@@ -76,9 +76,14 @@ impl Engine {
         engine.target.codebooks = engine.executor.lock().allocate(codebooks.len() as u64)?;
         engine.write(engine.target.codebooks.address, &codebooks)?;
         engine.target.matrices = target::best_matrices(&engine)?;
-        let start = |interval| Keepalive::start(engine.executor.clone(), interval);
-        engine.keepalive = settings.keepalive.map(start).transpose()?;
         Ok(engine)
+    }
+
+    /// Follows [`Settings::keepalive`]. Only for an engine whose queue is never handed out.
+    pub fn kept_alive(mut self) -> Result<Self> {
+        let start = |interval| Keepalive::start(self.executor.clone(), interval);
+        self.keepalive = self.settings().keepalive.map(start).transpose()?;
+        Ok(self)
     }
 
     /// Chooses kernels as if for another device, so that tests can reach every path on the one at hand.

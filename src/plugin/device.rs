@@ -89,7 +89,7 @@ impl Device {
         if let Some(session) = opened.session.upgrade() {
             return Ok(session);
         }
-        let session = Arc::new(Session::new(Engine::open(&self.adapter, &self.settings)?));
+        let session = Arc::new(Session::new(Engine::open(&self.adapter, &self.settings)?.kept_alive()?));
         *opened = Opened { session: Arc::downgrade(&session), unclaimed: Some(session.clone()) };
         Ok(session)
     }
