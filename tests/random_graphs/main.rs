@@ -9,6 +9,7 @@ mod layout;
 #[path = "../support/mod.rs"]
 mod support;
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use builder::{Role, Sketch};
@@ -21,7 +22,8 @@ use support::{Rig, relative_error};
 
 /// A fused kernel may round an activation the other way, and later nodes magnify that. A real fault gives about 1.
 const TOLERANCE: f64 = 2e-3;
-/// The CPU rounds all activations in its own way.
+/// The CPU rounds all activations in its own way. One graph in a thousand may magnify that further, as a sharp
+/// attention does, and must then match node by node.
 const CPU_TOLERANCE: f64 = 5e-2;
 
 fn seeds(quick: Range<u64>) -> Range<u64> {
@@ -63,6 +65,42 @@ fn assert_stages_are_free_of_races(graph: &Graph, target: &Target) {
     }
 }
 
+fn run_on_cpu(cpu: &Cpu, rig: &Rig, nodes: &[Node]) {
+    let mut memory = all_memory(rig);
+    let address = rig.allocations[0].address();
+    nodes.iter().for_each(|node| cpu.run(node, &mut memory, address));
+    rig.engine.write(address, &memory).unwrap();
+}
+
+fn all_memory(rig: &Rig) -> Vec<u8> {
+    let Region { address, bytes } = rig.allocations[0].region();
+    let mut memory = vec![0; bytes as usize];
+    rig.engine.read(address, &mut memory).unwrap();
+    memory
+}
+
+/// Infinite if a result holds NaN.
+fn largest_error(actual: &[Vec<f32>], expected: &[Vec<f32>]) -> f64 {
+    let errors = actual.iter().zip(expected).filter(|(a, b)| a != b).map(|(a, b)| relative_error(a, b));
+    errors.map(|error| if error.is_nan() { f64::INFINITY } else { error }).fold(0.0, f64::max)
+}
+
+/// Between the device and the CPU, when both start each node from the same values.
+fn largest_error_of_a_node(cpu: &Cpu, rig: &mut Rig, sketch: &Sketch, seed: u64) -> f64 {
+    let largest = Cell::new(0.0);
+    results(rig, sketch, seed, |rig, graph, _| {
+        for node in &graph.nodes {
+            let (before, alone) = (all_memory(rig), [Node { observable: true, ..node.clone() }]);
+            run_on_cpu(cpu, rig, &alone);
+            let expected = rig.floats(&node.dst);
+            rig.engine.write(rig.allocations[0].address(), &before).unwrap();
+            rig.compute(&alone);
+            largest.set(largest_error(&[rig.floats(&node.dst)], &[expected]).max(largest.get()));
+        }
+    });
+    largest.get()
+}
+
 fn compare(seeds: Range<u64>, change_target: impl Fn(&mut Target)) {
     let mut fast = Rig::with(0, |_| {}, &change_target);
     let mut plain = Rig::with(
@@ -70,7 +108,7 @@ fn compare(seeds: Range<u64>, change_target: impl Fn(&mut Target)) {
         |settings| (settings.fusion, settings.repack, settings.replay) = Default::default(),
         change_target,
     );
-    let (cpu, mut failed) = (Cpu::load(), Vec::new());
+    let (cpu, mut failed, mut magnifying, count) = (Cpu::load(), Vec::new(), 0, seeds.end - seeds.start);
     // Compiling takes most of the time. Graphs of as many tokens share kernels, few enough for an engine to keep.
     let mut seeds = Vec::from_iter(seeds);
     seeds.sort_by_cached_key(|&seed| Sketch::random(seed).tokens);
@@ -86,21 +124,20 @@ fn compare(seeds: Range<u64>, change_target: impl Fn(&mut Target)) {
         let one_by_one = results(&mut plain, &sketch, seed, |rig, graph, _| {
             graph.nodes.iter().for_each(|node| rig.compute(&[Node { observable: true, ..node.clone() }]));
         });
-        let on_cpu = results(&mut plain, &sketch, seed, |rig, graph, _| {
-            let Region { address, bytes } = rig.allocations[0].region();
-            let mut memory = vec![0; bytes as usize];
-            rig.engine.read(address, &mut memory).unwrap();
-            graph.nodes.iter().for_each(|node| cpu.run(node, &mut memory, address));
-            rig.engine.write(address, &memory).unwrap();
-        });
-        for (name, expected, tolerance) in [("plain", one_by_one, TOLERANCE), ("CPU", on_cpu, CPU_TOLERANCE)] {
-            let mut errors = actual.iter().zip(&expected).filter(|(a, b)| a != b).map(|(a, b)| relative_error(a, b));
-            if let Some(error) = errors.find(|error| error.is_nan() || *error > tolerance) {
-                println!("seed {seed}: a result differs from the {name} one by {error:e} in\n{sketch}");
+        let on_cpu = results(&mut plain, &sketch, seed, |rig, graph, _| run_on_cpu(&cpu, rig, &graph.nodes));
+        let [from_plain, from_cpu] = [one_by_one, on_cpu].map(|expected| largest_error(&actual, &expected));
+        if from_plain > TOLERANCE || from_cpu > CPU_TOLERANCE {
+            let in_one_node = largest_error_of_a_node(&cpu, &mut plain, &sketch, seed);
+            println!("seed {seed}: {from_plain:e} from plain, {from_cpu:e} from the CPU, {in_one_node:e} in one node");
+            if from_plain <= TOLERANCE && in_one_node <= TOLERANCE {
+                magnifying += 1;
+            } else {
+                println!("{sketch}");
                 failed.push(seed);
             }
         }
     }
+    assert!(magnifying <= count.div_ceil(1000), "{magnifying} graphs of {count} magnified rounding");
     assert_eq!(failed, [], "these seeds failed");
     assert!(fast.engine.statistics().graphs_replayed > 0);
 }
