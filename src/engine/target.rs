@@ -8,6 +8,9 @@ use crate::ops::Emitter;
 use crate::plan::Plan;
 use crate::vulkan::{Device, MatrixShape};
 
+/// What the fragment kernels are sized for.
+const FRAGMENT_SHARED_BYTES: u32 = 48 << 10;
+
 /// Without matrices and codebooks, which need a working engine.
 pub fn describe(device: &Device, counters: Region) -> Target {
     let capabilities = &device.adapter.capabilities;
@@ -37,7 +40,8 @@ pub fn best_matrices(engine: &Engine) -> Result<Matrices> {
     let usable = shapes.iter().filter(|shape| engine.settings().matrices && divides_evenly(shape, width));
     let largest = usable.max_by_key(|shape| shape.m * shape.n * shape.k);
     let Some(&MatrixShape { m, n, k }) = largest else { return Ok(Matrices::None) };
-    let candidate = engine.settings().fragments && width == 32 && shapes.contains(&MatrixShape { m: 16, n: 8, k: 16 });
+    let suits = width == 32 && engine.target().shared_bytes >= FRAGMENT_SHARED_BYTES;
+    let candidate = engine.settings().fragments && suits && shapes.contains(&MatrixShape { m: 16, n: 8, k: 16 });
     Ok(if candidate && has_known_layout(engine)? { Matrices::Fragments } else { Matrices::Opaque { m, n, k } })
 }
 

@@ -29,10 +29,10 @@ const SCRATCH: u64 = 1 << 62;
 
 /// A node and then its sources. `extra` identifies the owner of each one's memory.
 #[derive(Clone)]
-struct Case(Vec<RawTensor>);
+pub struct Case(Vec<RawTensor>);
 
 /// The cases of `test-backend-ops`, by op, so that rare ops get their turn.
-fn seeds() -> Vec<Vec<Case>> {
+pub fn seeds() -> Vec<Vec<Case>> {
     let [spy, seeds] = ["spy.so", "seeds"].map(|name| Path::new(env!("CARGO_TARGET_TMPDIR")).join(name));
     let mut compile = Command::new("cc");
     compile.args(["-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "tests/host/spy.c", "-o"]).arg(&spy);
@@ -107,7 +107,7 @@ impl Case {
     }
 
     /// Gives each owner room of its own, and points the node at its sources.
-    fn link(&mut self) {
+    pub fn link(&mut self) {
         let mut end = 0_usize;
         let mut owners: Vec<_> = self.0.iter().map(|tensor| tensor.extra).collect();
         owners.sort_by_key(|owner| self.0.iter().position(|tensor| tensor.extra == *owner));
@@ -129,7 +129,7 @@ impl Case {
         }
     }
 
-    fn read(&self, buffer: Region) -> Option<Node> {
+    pub fn read(&self, buffer: Region) -> Option<Node> {
         HOST.tensor(&self.0[0]).node(&Buffer(buffer)).ok().flatten()
     }
 }

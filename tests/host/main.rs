@@ -5,6 +5,7 @@ mod support;
 
 mod fuzz;
 mod observable;
+mod widths;
 
 use std::path::PathBuf;
 use std::sync::LazyLock;

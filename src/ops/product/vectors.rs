@@ -23,7 +23,9 @@ pub fn width(product: &Product, target: &Target) -> Option<u64> {
     let quantised = product.weights.dtype.is_quantised();
     let mut most = MAX_WIDTH.min(target.subgroup_size.into());
     if quantised {
-        most = most.min(product.shared_bytes(target) / shared_bytes_per_column(product));
+        // `reduce.glsl` declares a word for each subgroup.
+        let room = product.shared_bytes(target) - u64::from(4 * QUANTISED_THREADS / target.subgroup_size);
+        most = most.min(room / shared_bytes_per_column(product));
     }
     if most == 0 || (quantised && product.exact) {
         return None;

@@ -158,7 +158,9 @@ impl Recurrence {
         let lanes = columns.div_ceil(lane_columns).next_power_of_two().max(4).min(out.target.subgroup_size.into());
         let group_rows = u64::from(THREADS) / lanes * lane_rows;
         let token_bytes = 4 * self.vectors as u64 * columns.next_multiple_of(4 * lanes) + (16 + 4 * lanes) * group_rows;
-        let chunk = (u64::from(out.target.shared_bytes.min(1 << 15)) / token_bytes).clamp(1, 8);
+        // `reduce.glsl` declares a word for each subgroup.
+        let room = out.target.shared_bytes - 4 * THREADS.div_ceil(out.target.subgroup_size);
+        let chunk = (u64::from(room.min(1 << 15)) / token_bytes).clamp(1, 8);
         let constants = self.constants.map_or(0, |constants| constants.shape[0]);
         let kernel =
             [self.rule as u64, columns, self.vectors as u64, lanes, lane_rows, chunk, constants, in_quads.into()]
