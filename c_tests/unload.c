@@ -17,6 +17,8 @@ int main(void) {
     for (int round = 0; round < 5; round++) {
         void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
         CHECK(library);
+        // Loading alone starts no driver.
+        CHECK(round > 0 || !dlopen("libvulkan.so.1", RTLD_NOW | RTLD_NOLOAD));
         CHECK(!CALL(ggml_vk_has_device)() && CALL(ggml_vk_init_device_by_name)(0, "gpu"));
         struct ggml_vk_memory memory = CALL(ggml_vk_allocate)(SQUARE_BYTES);
         struct ggml_kompute_context *ctx = CALL(ggml_vk_init)();

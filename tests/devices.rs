@@ -80,6 +80,31 @@ fn discrete_cards_come_first_and_software_only_when_named() {
 }
 
 #[test]
+fn a_card_keeps_its_own_properties_in_any_order() {
+    use PhysicalDeviceType as Type;
+    let card = |name, kind, mib: u64| Card {
+        name: Some(name),
+        uuid: Some(mib as u8),
+        pci_bus: Some(mib as u32),
+        ..with_heaps(kind, &[(mib, &[LOCAL])])
+    };
+    let cards = [
+        card(c"Laptop", Type::INTEGRATED_GPU, 0x32),
+        card(c"Card", Type::DISCRETE_GPU, 0x12),
+        card(c"Emulator", Type::CPU, 0x64),
+    ];
+    for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
+        let _turn = Turn::with(order.map(|index| cards[index].clone()));
+        let describe = |adapter: &Adapter| {
+            let (bus, mib) = (&adapter.pci_id.as_ref().unwrap()[5..7], adapter.memory().total / MIB);
+            format!("{} {} {:?} {bus} {mib:x}", order[adapter.index], adapter.name, adapter.kind)
+        };
+        let listed = Vec::from_iter(vulkan::visible(&adapters(), &Settings::default()).iter().map(describe));
+        assert_eq!(listed, ["1 Card Discrete 12 12", "0 Laptop Integrated 32 32"]);
+    }
+}
+
+#[test]
 fn an_unusable_card_is_hidden_and_says_why() {
     let cards = [
         Card { lacks_16_bit_storage: true, ..Card::discrete(c"Narrow", 1) },

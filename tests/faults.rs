@@ -252,6 +252,16 @@ fn the_lowest_limits_change_no_result() {
     assert!(2 * world.count("vkQueueSubmit") >= world.count("vkCmdDispatch"));
 }
 
+/// Intel's drivers otherwise choose a width of their own.
+#[test]
+fn pipelines_insist_on_the_width_that_they_were_planned_for() {
+    let _turn = Turn::with([]);
+    let mut rig = rig();
+    let tensor = rig.random(DType::F32, [4, 1, 1, 1]);
+    rig.compute(&[scale(2.0, tensor, tensor)]);
+    assert_eq!(world().required_width, Some(rig.engine.target().subgroup_size));
+}
+
 #[test]
 fn an_op_on_a_tensor_that_cannot_be_allocated_is_declined() {
     let _turn = Turn::with([Card { max_allocation: Some(64 << 20), ..Card::default() }]);

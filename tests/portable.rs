@@ -126,6 +126,36 @@ fn products_of_floats() {
 }
 
 #[test]
+fn a_product_whose_weights_serve_several_batches() {
+    let mut rig = without_matrices(4);
+    let [weights, input] =
+        [(DType::F16, [128, 64, 2, 1]), (DType::F32, [128, 45, 8, 1])].map(|(dtype, shape)| rig.random(dtype, shape));
+    let dst = rig.tensor(DType::F32, [64, 45, 8, 1]);
+    rig.compute(&[node(Op::MatMul { exact: false }, dst, &[weights, input])]);
+    let [rows, columns] = [weights, input].map(|tensor| rows_of(&mut rig, &tensor));
+    let result = |n: usize| dot(&rows[n / (64 * 45 * 4) * 64 + n % 64], &columns[n / 64]) as f32;
+    assert_close(&rig.floats(&dst), &Vec::from_iter((0..64 * 45 * 8).map(result)), FLOATS);
+}
+
+#[test]
+fn reductions_of_short_and_long_rows() {
+    let mut rig = without_matrices(4);
+    for length in [5, 3001] {
+        let input = rig.random(DType::F32, [length, 3, 1, 1]);
+        let (sums, shares) = (rig.tensor(DType::F32, [1, 3, 1, 1]), rig.tensor(DType::F32, input.shape));
+        let soft_max = Op::SoftMax { scale: Real::new(1.0), max_bias: Real::new(0.0) };
+        rig.compute(&[node(Op::SumRows, sums, &[input]), node(soft_max, shares, &[input])]);
+        let rows = rows_of(&mut rig, &input);
+        assert_close(&rig.floats(&sums), &Vec::from_iter(rows.iter().map(|row| row.iter().sum())), FLOATS);
+        let shares_of = |row: &Vec<f32>| {
+            let total: f32 = row.iter().map(|value| value.exp()).sum();
+            Vec::from_iter(row.iter().map(|value| value.exp() / total))
+        };
+        assert_close(&rig.floats(&shares), &Vec::from_iter(rows.iter().flat_map(shares_of)), FLOATS);
+    }
+}
+
+#[test]
 fn attention_without_matrices() {
     check_attention(&mut without_matrices(1), [72, 40], 37, 152, FLOATS);
     check_attention(&mut without_matrices(8), [128, 128], 1, 600, FLOATS);

@@ -45,7 +45,12 @@ struct Opened {
 
 impl Device {
     pub fn new(index: usize, adapter: Adapter, settings: Settings) -> Self {
-        log::info!("Vulkan{index} = {} ({})", adapter.name, adapter.driver);
+        log::info!(
+            "Vulkan{index} = {} ({}), number {} in the loader's list",
+            adapter.name,
+            adapter.driver,
+            adapter.index
+        );
         Self {
             interface: [
                 slot!(get_name),

@@ -240,6 +240,8 @@ wrappers! {
     "vkCreateComputePipelines":
     fn(device: vk::Device, cache: Object, count: u32, info: &vk::ComputePipelineCreateInfo, hooks: Opaque, out: Opaque)
     -> Status = |call, real| {
+        let width = info.stage.p_next.cast::<vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo>().as_ref();
+        world().required_width = width.map(|width| width.required_subgroup_size);
         if world().rejected_modules.contains(&info.stage.module) {
             return Status::ERROR_UNKNOWN;
         }

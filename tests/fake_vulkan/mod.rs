@@ -38,6 +38,8 @@ pub struct World {
     pub calls: BTreeMap<&'static str, u64>,
     /// The most workgroups in one launch.
     pub most_groups: u32,
+    /// The subgroup size that the last pipeline insisted on.
+    pub required_width: Option<u32>,
     /// The memory type and size of each live allocation.
     pub memory: BTreeMap<vk::DeviceMemory, (u32, u64)>,
 
