@@ -197,6 +197,12 @@ print(model({PROMPT!r}, max_tokens={TOKENS}, temperature=0)["choices"][0]["text"
         self.assertEqual(text, ANSWER)
         self.assertGreaterEqual(graphs_run(log), TOKENS)
 
+    def test_rust_crate(self) -> None:
+        text, log = self.execute([CACHE / "llama-cpp-sys-2-0.1.145/complete", MODEL, PROMPT, str(TOKENS)], BY_PATH)
+        self.assertEqual(text, ANSWER)
+        self.assertGreaterEqual(graphs_run(log), TOKENS)
+        self.assertRegex(log, r"splits = 2\b")
+
     def test_node(self) -> None:
         for version in ("3.22.2", "3.22.3"):
             modules = CACHE / f"node-llama-cpp-{version}/node_modules"

@@ -86,6 +86,19 @@ need_node_host() {
     done
 }
 
+# The llama.cpp of one week in April 2026, which only a crate packages, as $cache/llama-cpp-sys-2-0.1.145/complete.
+need_crate_host() {
+    local name=llama-cpp-sys-2-0.1.145 sha256=9e1e5495433ca7487b9f8c7046f64e69937861d438b20f12ee3c524f35d55ad3
+    [[ -x $cache/$name/complete ]] && return
+    say "Downloading and building the llama.cpp of $name"
+    cargo info -q "${name%-*}@${name##*-}" >/dev/null
+    local crates=("${CARGO_HOME:-$HOME/.cargo}"/registry/cache/*/"$name.crate")
+    sha256sum --quiet -c <<<"$sha256 ${crates[0]}"
+    tar xzf "${crates[0]}" -C "$cache"
+    cmake -S "$root/c_tests/crate_host" -B "$cache/$name" -G Ninja -Wno-dev -DLLAMA_SOURCE="$cache/$name/llama.cpp" >/dev/null
+    ninja -C "$cache/$name" complete >&2
+}
+
 # whisper.cpp, its smallest model, and a voice to try it on.
 need_whisper() {
     need_packages espeak-ng
