@@ -126,19 +126,25 @@ def main() -> None:
     parser.add_argument("--timer", type=Path, required=True, help="ops_timer.c as a shared library")
     parser.add_argument("--stock", type=Path, required=True, help="the back end to compare with")
     parser.add_argument("--library", type=Path, required=True, help="our back end")
-    parser.add_argument("--only", type=re.compile, default="", help="a regular expression to find in a case's name")
+    parser.add_argument("--only", default="", help="a regular expression to find in a case's name")
     parser.add_argument("--cases", type=int, default=12, help="at most this many of each op (default: 12)")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--seconds", type=float, help="stop after this long, and report the cases that are done")
     parser.add_argument("--jobs", type=int, default=max(1, len(os.sched_getaffinity(0)) - 3), help="processes at once")
     parser.add_argument("--every-case", action="store_true", help=f"list all cases, not only those below {TOO_SLOW}")
     args = parser.parse_args()
+    try:
+        only = re.compile(args.only)
+    except re.error as error:
+        parser.error(f"--only: {error}")
+    if min(args.cases, args.jobs) < 1:
+        parser.error("--cases and --jobs must be at least 1")
     deadline = args.seconds and monotonic() + args.seconds
 
     programs = [Program(args.host, args.timer, library) for library in (args.stock, args.library)]
     with ThreadPoolExecutor() as threads:
         by_stock, by_us = threads.map(Program.accepted, programs)
-    cases = sample([case for case in by_stock if case in by_us and args.only.search(case)], args.cases, args.seed)
+    cases = sample([case for case in by_stock if case in by_us and only.search(case)], args.cases, args.seed)
     stock, ours = time_all(programs, cases, args.jobs, deadline)
     print_tables(stock, ours, args.every_case)
     print(f"\nTimed {len(stock.keys() & ours.keys())} of {len(cases)} chosen cases on both back ends.")

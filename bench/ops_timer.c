@@ -18,7 +18,7 @@
 
 #define REAL(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
 
-static const double SHORTEST_PASS = 0.004;
+static const double SHORTEST_PASS = 0.004, LONG_PASS = 0.05;
 static const int LATER_PASSES = 4;
 // A card lowers its clock when it has been idle for some seconds, and needs a while to raise it.
 static const double LONGEST_IDLE = 2, WAKING = 0.5;
@@ -59,15 +59,16 @@ static void time_case(ggml_backend_t backend, struct ggml_cgraph *graph, int nod
     const int all_repeats = graph->n_nodes - nodes_before;
     graph->n_nodes = nodes_before + 1;
     const int turn = take_turn(backend, graph);
-    int repeats = 2;
+    int repeats = 0;
     double first, later;
     do {
-        repeats = MIN(4 * repeats, all_repeats);
+        repeats = MIN(MAX(4 * repeats, 2), all_repeats);
         graph->n_nodes = nodes_before + repeats;
         first = time_pass(backend, graph);
         later = time_pass(backend, graph);
         // The fastest counts, since another process's set-up may use the card for a moment.
-        for (int pass = 1; pass < LATER_PASSES && (later >= SHORTEST_PASS || repeats == all_repeats); pass++) {
+        const bool counts = later >= SHORTEST_PASS || repeats == all_repeats;
+        for (int pass = 1; counts && later < LONG_PASS && pass < LATER_PASSES; pass++) {
             later = fmin(later, time_pass(backend, graph));
         }
     } while (later < SHORTEST_PASS && repeats < all_repeats);
