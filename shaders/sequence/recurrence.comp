@@ -18,6 +18,9 @@ layout(constant_id = 7) const uint CHUNK = 8;
 // How many of `constants` each head has.
 layout(constant_id = 8) const uint CONSTANTS = 0;
 layout(constant_id = 9) const bool STATE_IN_QUADS = true;
+layout(constant_id = 10) const bool VECTORS_IN_QUADS = true;
+// How many tokens are unrolled, so that one's loads and output overlap the sums that the next waits for.
+layout(constant_id = 11) const uint TURN = 4;
 
 // DELTA's third is how strongly it writes. RWKV7's last two read the old state and write back what they read.
 const uint KEY = 0, QUERY = 1, GATE = 2, THIRD = 3, FOURTH = 4;
@@ -53,18 +56,21 @@ ARGUMENTS(
 
 const uint QUADS = (COLUMNS + 4 * LANES - 1) / (4 * LANES), WIDTH = 4 * LANES * QUADS;
 const uint GROUP_ROWS = THREADS / LANES * ROWS;
-const uint VECTOR_LOADS = (CHUNK * WIDTH + THREADS - 1) / THREADS;
-const uint ROW_LOADS = (CHUNK * GROUP_ROWS + THREADS - 1) / THREADS;
+const uint VECTOR_SLOTS = CHUNK * WIDTH / 4, VECTOR_LOADS = (VECTOR_SLOTS + THREADS - 1) / THREADS;
+const uint ROW_SLOTS = CHUNK * GROUP_ROWS, ROW_LOADS = (ROW_SLOTS + THREADS - 1) / THREADS;
 
-shared vec4 vectors[VECTORS * CHUNK * WIDTH / 4];
+shared vec4 vectors[VECTORS * VECTOR_SLOTS];
 // Each row's value, gate and strength.
-shared vec4 row_inputs[CHUNK * GROUP_ROWS];
-// Each invocation's terms of the outputs. They are added after the chunk, where no token waits for it.
-shared float output_terms[CHUNK * GROUP_ROWS * LANES];
+shared vec4 row_inputs[ROW_SLOTS];
+// Each lane's terms of the outputs, padded to start in different banks. They are added after the chunk, where no token
+// waits for it.
+shared float output_terms[LANES][ROW_SLOTS + (32 + LANES - 1) / LANES];
 
 uint head, sequence, first_row;
 vec4 state[ROWS * QUADS], constants[ROWS * QUADS];
-float next_vectors[VECTORS * VECTOR_LOADS];
+// Where the first token lies in each stream. Those that have a value for each row start at the row that this loads.
+Address stream_starts[5], value_start;
+vec4 next_vectors[VECTORS * VECTOR_LOADS];
 vec3 next_rows[ROW_LOADS];
 
 uint row_in_group(uint r) { return r * (THREADS / LANES) + THREAD / LANES; }
@@ -73,41 +79,60 @@ uint own_row(uint r) { return first_row + row_in_group(r); }
 
 uint own_column(uint quad) { return 4 * (quad * LANES + THREAD % LANES); }
 
-float load_stream(Stream stream, uint token, uint index) {
-    if (token >= args.tokens) return 0;
-    return F32(advance(stream.at, uvec3(head % stream.heads, token, sequence), stream.stride) + 4 * index).v;
+Address start_of(Stream stream) { return advance(stream.at, uvec3(head % stream.heads, 0, sequence), stream.stride); }
+
+// A workgroup has at least as many invocations as rows, so each always loads the same row.
+void find_streams() {
+    uint row = min(first_row + THREAD % GROUP_ROWS, args.rows - 1);
+    [[unroll]] for (uint v = 0; v < 5; v++) {
+        if (v < VECTORS || v <= (RULE == DELTA ? THIRD : GATE)) stream_starts[v] = start_of(args.streams[v]);
+    }
+    if (RULE == MAMBA) stream_starts[GATE] += 4 * (row / args.rows_per_gate);
+    value_start = start_of(args.values) + 4 * row;
+}
+
+// Tokens past the last repeat it, since compilers wait for a load that may not happen.
+Address token_address(Stream stream, Address start, uint token) {
+    return advance(start, min(token, args.tokens - 1), stream.stride.y);
+}
+
+Address token_address(uint stream, uint token) {
+    return token_address(args.streams[stream], stream_starts[stream], token);
+}
+
+vec4 load_columns(Address vector, uint first) {
+    if (VECTORS_IN_QUADS) return F32x4(vector + 4 * min(first, COLUMNS - 4)).v;
+    vec4 quad;
+    [[unroll]] for (uint c = 0; c < 4; c++) quad[c] = F32(vector + 4 * min(first + c, COLUMNS - 1)).v;
+    return quad;
 }
 
 void fetch_chunk(uint first_token) {
-    [[unroll]] for (uint i = 0; i < VECTOR_LOADS; i++) {
-        uint slot = i * THREADS + THREAD, column = min(slot % WIDTH, COLUMNS - 1);
-        [[unroll]] for (uint v = 0; v < VECTORS; v++) {
-            next_vectors[v * VECTOR_LOADS + i] = load_stream(args.streams[v], first_token + slot / WIDTH, column);
-        }
+    [[unroll]] for (uint i = 0; i < VECTOR_LOADS; i++) [[unroll]] for (uint v = 0; v < VECTORS; v++) {
+        uint element = 4 * (i * THREADS + THREAD), token = first_token + element / WIDTH;
+        next_vectors[v * VECTOR_LOADS + i] = load_columns(token_address(v, token), element % WIDTH);
     }
     [[unroll]] for (uint i = 0; i < ROW_LOADS; i++) {
-        uint slot = i * THREADS + THREAD, token = first_token + slot / GROUP_ROWS;
-        uint row = min(first_row + slot % GROUP_ROWS, args.rows - 1);
-        next_rows[i] = vec3(load_stream(args.values, token, row), 0, 0);
-        if (VECTORS <= GATE) next_rows[i].y = load_stream(args.streams[GATE], token, row / args.rows_per_gate);
-        if (RULE == DELTA) next_rows[i].z = load_stream(args.streams[THIRD], token, 0);
+        uint token = first_token + (i * THREADS + THREAD) / GROUP_ROWS;
+        next_rows[i] = vec3(F32(token_address(args.values, value_start, token)).v, 0, 0);
+        if (VECTORS <= GATE) next_rows[i].y = F32(token_address(GATE, token)).v;
+        if (RULE == DELTA) next_rows[i].z = F32(token_address(THIRD, token)).v;
     }
 }
 
 void stage_chunk() {
-    [[unroll]] for (uint i = 0; i < VECTOR_LOADS; i++) {
+    [[unroll]] for (uint i = 0; i < VECTOR_LOADS; i++) [[unroll]] for (uint v = 0; v < VECTORS; v++) {
         uint slot = i * THREADS + THREAD;
-        [[unroll]] for (uint v = 0; v < VECTORS; v++) {
-            float value = next_vectors[v * VECTOR_LOADS + i];
-            if (RULE == DELTA && v == GATE) value = exp(value);
-            if (slot % WIDTH >= COLUMNS) value = 0;
-            if (slot < CHUNK * WIDTH) vectors[(v * CHUNK * WIDTH + slot) / 4][slot % 4] = value;
-        }
+        vec4 quad = next_vectors[v * VECTOR_LOADS + i];
+        if (RULE == DELTA && v == GATE) quad = exp(quad);
+        if (WIDTH > COLUMNS) quad = mix(vec4(0), quad, lessThan(4 * slot % WIDTH + uvec4(0, 1, 2, 3), uvec4(COLUMNS)));
+        if (VECTOR_SLOTS % THREADS == 0 || slot < VECTOR_SLOTS) vectors[v * VECTOR_SLOTS + slot] = quad;
     }
     [[unroll]] for (uint i = 0; i < ROW_LOADS; i++) {
+        uint slot = i * THREADS + THREAD;
         vec3 inputs = next_rows[i];
         inputs.y = activate(RULE == MAMBA ? SOFTPLUS : EXP, inputs.y);
-        if (i * THREADS + THREAD < CHUNK * GROUP_ROWS) row_inputs[i * THREADS + THREAD] = vec4(inputs, 0);
+        if (ROW_SLOTS % THREADS == 0 || slot < ROW_SLOTS) row_inputs[slot] = vec4(inputs, 0);
     }
 }
 
@@ -171,10 +196,12 @@ float step_row(uint r, uint token) {
     float removed = RULE == RWKV7 ? read_row(r, THIRD, token) : 0;
     float mamba_decay = RULE == MAMBA ? exp(inputs.y * constants[r * QUADS].x) : 0;
     if (RULE == DELTA) {
+        // One gate for all columns can be applied after reading, while the sum is on its way.
+        float answer = VECTORS > GATE ? 0 : inputs.y * read_row(r, KEY, token);
         [[unroll]] for (uint quad = 0; quad < QUADS; quad++) {
             state[r * QUADS + quad] *= VECTORS > GATE ? staged(GATE, token, quad) : vec4(inputs.y);
         }
-        written = (inputs.x - read_row(r, KEY, token)) * inputs.z;
+        written = (inputs.x - (VECTORS > GATE ? read_row(r, KEY, token) : answer)) * inputs.z;
     }
     vec4 terms = vec4(0);
     [[unroll]] for (uint quad = 0; quad < QUADS; quad++) {
@@ -189,12 +216,33 @@ float step_row(uint r, uint token) {
     return sum_of(terms);
 }
 
+void step_tokens(uint first, uint count) {
+    float terms[TURN][ROWS];
+    [[unroll]] for (uint i = 0; i < TURN; i++) [[unroll]] for (uint r = 0; r < ROWS; r++) {
+        if (i < count) terms[i][r] = step_row(r, first + i);
+    }
+    [[unroll]] for (uint i = 0; i < TURN; i++) [[unroll]] for (uint r = 0; r < ROWS; r++) {
+        if (i < count) output_terms[THREAD % LANES][(first + i) * GROUP_ROWS + row_in_group(r)] = terms[i][r];
+    }
+}
+
+void step_chunk(uint first_token) {
+    uint left = args.tokens - first_token, token = 0;
+    if (TURN > 1 && left >= CHUNK + args.snapshots) {
+        [[dont_unroll]] for (; token + TURN <= CHUNK; token += TURN) step_tokens(token, TURN);
+    }
+    [[dont_unroll]] for (; token < min(CHUNK, left); token++) {
+        step_tokens(token, 1);
+        if (left - 1 - token < args.snapshots) store_state(left - 1 - token);
+    }
+}
+
 void store_outputs(uint first_token) {
     [[unroll]] for (uint i = 0; i < ROW_LOADS; i++) {
         uint slot = i * THREADS + THREAD, token = first_token + slot / GROUP_ROWS, row = first_row + slot % GROUP_ROWS;
-        if (slot >= CHUNK * GROUP_ROWS || token >= args.tokens || row >= args.rows) continue;
+        if (slot >= ROW_SLOTS || token >= args.tokens || row >= args.rows) continue;
         float sum = 0;
-        [[unroll]] for (uint lane = 0; lane < LANES; lane++) sum += output_terms[slot * LANES + lane];
+        [[unroll]] for (uint lane = 0; lane < LANES; lane++) sum += output_terms[lane][slot];
         uint element = ((sequence * args.tokens + token) * args.heads + head) * args.rows + row;
         F32(args.outputs + 4 * element).v = sum * args.scale;
     }
@@ -205,19 +253,14 @@ void main() {
     first_row = job.x * GROUP_ROWS;
     head = job.y;
     sequence = job.z;
+    find_streams();
     fetch_chunk(args.first_token);
     load_state();
-    for (uint first = args.first_token; first < args.end_token; first += CHUNK) {
+    [[dont_unroll]] for (uint first = args.first_token; first < args.end_token; first += CHUNK) {
         stage_chunk();
         barrier();
-        if (first + CHUNK < args.tokens) fetch_chunk(first + CHUNK);
-        for (uint token = 0; token < min(CHUNK, args.tokens - first); token++) {
-            float results[ROWS];
-            [[unroll]] for (uint r = 0; r < ROWS; r++) results[r] = step_row(r, token);
-            [[unroll]] for (uint r = 0; r < ROWS; r++) output_terms[(token * ROWS + r) * THREADS + THREAD] = results[r];
-            uint tokens_left = args.tokens - 1 - first - token;
-            if (tokens_left < args.snapshots) store_state(tokens_left);
-        }
+        fetch_chunk(first + CHUNK);
+        step_chunk(first);
         barrier();
         store_outputs(first);
     }

@@ -3,12 +3,16 @@
 
 use crate::graph::{DType, Node, Real, Region, Tensor};
 use crate::kernel::{Arguments, Cost, Kernel, Shader};
-use crate::ops::{Declined, Emitter, ensure, ensure_f32, ensure_plain, ensure_shapes, sources};
+use crate::ops::{Declined, Emitter, ensure, ensure_f32, ensure_plain, ensure_shapes, has_f32x4_rows, sources};
 
 const THREADS: u32 = 128;
 /// The most columns of a row of state that an invocation keeps, unless the subgroup is too narrow.
 const LANE_COLUMNS: u64 = 16;
 const MAX_COLUMNS: u64 = 512;
+const MOST_CHUNK_TOKENS: u64 = 8;
+const TURN_TOKENS: u64 = 4;
+/// Of shared memory: between the lanes' terms, and the word that `reduce.glsl` declares for each subgroup.
+const PADDING_BYTES: u32 = 640;
 const STREAMS: usize = 5;
 
 /// Numbered as in the shader.
@@ -158,14 +162,13 @@ impl Recurrence {
         let lanes = columns.div_ceil(lane_columns).next_power_of_two().max(4).min(out.target.subgroup_size.into());
         let group_rows = u64::from(THREADS) / lanes * lane_rows;
         let token_bytes = 4 * self.vectors as u64 * columns.next_multiple_of(4 * lanes) + (16 + 4 * lanes) * group_rows;
-        // `reduce.glsl` declares a word for each subgroup.
-        let room = out.target.shared_bytes - 4 * THREADS.div_ceil(out.target.subgroup_size);
-        let chunk = (u64::from(room.min(1 << 15)) / token_bytes).clamp(1, 8);
+        let fitting = u64::from(out.target.shared_bytes.min(1 << 15) - PADDING_BYTES) / token_bytes;
+        let chunk = 1 << fitting.clamp(1, MOST_CHUNK_TOKENS).ilog2();
         let constants = self.constants.map_or(0, |constants| constants.shape[0]);
-        let kernel =
-            [self.rule as u64, columns, self.vectors as u64, lanes, lane_rows, chunk, constants, in_quads.into()]
-                .into_iter()
-                .fold(Kernel::new(Shader::Recurrence, THREADS), |kernel, constant| kernel.with(constant as u32));
+        let vectors_in_quads = self.streams[..self.vectors].iter().all(has_f32x4_rows);
+        let kernel = Kernel::new(Shader::Recurrence, THREADS)
+            .with_all([self.rule as u64, columns, self.vectors as u64, lanes, lane_rows, chunk, constants])
+            .with_all([in_quads.into(), vectors_in_quads.into(), TURN_TOKENS.min(chunk)]);
 
         let stream = |arguments: Arguments, tensor: Option<&Tensor>| match tensor {
             Some(tensor) => arguments.reads(tensor.region()).strides(tensor, 1..4).uint(tensor.shape[1]),
@@ -173,8 +176,8 @@ impl Recurrence {
         };
         let streams = (0..STREAMS).map(|index| self.streams.get(index)).chain([Some(&self.values)]);
         let inputs = streams.fold(Arguments::new(), stream).reads(self.constants.map(|constants| constants.region()));
-        // A token takes a round of the inner loop, and each chunk up to three more.
-        let tokens_each = (out.target.max_rounds / (chunk + 3) * chunk).min(tokens);
+        // A token takes a round of the inner loop, and each chunk up to four more.
+        let tokens_each = (out.target.max_rounds / (chunk + 4) * chunk).min(tokens);
         for first in (0..tokens).step_by(tokens_each as usize) {
             let arguments = inputs
                 .clone()
