@@ -66,6 +66,20 @@ fn recurrences_give_the_same_however_their_rows_are_shared_out() {
 }
 
 #[test]
+fn the_hadamard_transform_undoes_itself() {
+    let mut rig = Rig::new(1);
+    for length in [4, 64, 1024] {
+        let (matrix, shape) = (rig.tensor(DType::F32, [length, length, 1, 1]), [length, 3, 1, 1]);
+        let (values, [between, back]) =
+            (rig.random(DType::F32, shape), [(); 2].map(|()| rig.tensor(DType::F32, shape)));
+        // Handed from one to the other, where the device allows.
+        let first = Node { observable: false, ..node(Op::Hadamard, between, &[matrix, values]) };
+        rig.compute(&[first, node(Op::Hadamard, back, &[matrix, between])]);
+        assert_close(&rig.floats(&back), &rig.floats(&values), 1e-12);
+    }
+}
+
+#[test]
 fn rows_of_several_parts_can_change_in_place() {
     let mut rig = Rig::new(1);
     for op in [SOFT_MAX, GROUP_NORM, Op::CumulativeSum, Op::L2Norm { epsilon: Real::new(0.0) }] {

@@ -29,9 +29,10 @@ Address plane_address(Image image, uint channel, uint number) {
     return advance(advance(image.at, channel, image.channel_stride), number, image.image_stride);
 }
 
-// Zero outside the image.
+// Zero outside the image. It always loads, so that many loads can be in flight.
 float load_pixel(uint type, Image image, Address plane, uvec3 place) {
-    return is_inside(image, place) ? load_element(type, advance(plane, place, image.stride)) : 0;
+    float value = load_element(type, advance(plane, min(place, image.extent - 1), image.stride));
+    return is_inside(image, place) ? value : 0;
 }
 
 uvec3 peel(inout uint n, Divisor extents[3]) {

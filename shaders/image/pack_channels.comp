@@ -23,8 +23,9 @@ void main() {
     uint halves[32];
     [[unroll]] for (uint i = 0; i < 32; i++) {
         uint channel = 32 * slice + i;
-        Address plane = plane_address(args.image, channel, number);
-        float value = channel < args.image.channels ? load_pixel(SRC_TYPE, args.image, plane, place - args.padding) : 0;
+        Address plane = plane_address(args.image, min(channel, args.image.channels - 1), number);
+        float value = load_pixel(SRC_TYPE, args.image, plane, place - args.padding);
+        value = channel < args.image.channels ? value : 0;
         halves[i] = half_bits(abs(value) > 65504 ? sign(value) * 65504 : value);
     }
     uint pixel = place.x + args.padded[0].value * (place.y + args.padded[1].value * place.z);

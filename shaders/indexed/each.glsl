@@ -7,6 +7,9 @@ layout(constant_id = 2) const uint DST_TYPE = TYPE_F32;
 layout(constant_id = 3) const uint SRC_TYPE = TYPE_F32;
 // How many elements an invocation computes. It stores none until it has all, so that their loads overlap.
 layout(constant_id = 4) const uint BATCH = 4;
+// Whether they lie in one row, and so share most of their addresses. The first extent is then the step between them,
+// and `elements` counts only the first of each.
+layout(constant_id = 5) const bool IN_ONE_ROW = false;
 
 ARGUMENTS(
     Tensor dst;
@@ -21,18 +24,25 @@ float value_at(uvec4 index);
 float source_at(uvec4 index) { return load_element(SRC_TYPE, element_address(args.src, index)); }
 
 void main() {
-    uint first = GROUP * BATCH * THREADS + THREAD;
+    bool exists[BATCH];
     Address places[BATCH];
     float values[BATCH];
     [[unroll]] for (uint i = 0; i < BATCH; i++) {
         uvec4 index;
-        uint number = min(first + i * THREADS, args.elements - 1);
+        uint number = IN_ONE_ROW ? GLOBAL_THREAD : (GROUP * BATCH + i) * THREADS + THREAD;
+        exists[i] = number < args.elements;
+        number = min(number, args.elements - 1);
         [[unroll]] for (uint axis = 0; axis < 3; axis++) index[axis] = peel(number, args.extents[axis]);
         index.w = number;
+        if (IN_ONE_ROW) {
+            index.x += i * args.extents[0].value;
+            exists[i] = exists[i] && index.x < args.dst.shape.x;
+            index.x = min(index.x, args.dst.shape.x - 1);
+        }
         places[i] = element_address(args.dst, index);
         values[i] = value_at(index);
     }
     [[unroll]] for (uint i = 0; i < BATCH; i++) {
-        if (first + i * THREADS < args.elements) store_element(DST_TYPE, places[i], values[i]);
+        if (exists[i]) store_element(DST_TYPE, places[i], values[i]);
     }
 }

@@ -1,4 +1,4 @@
-// TOP_K and ARGMAX. A team finds the `count` largest values of its part, by searching bit by bit for a rank that
+// TOP_K and ARGMAX. A team finds the `count` largest values of its part, by bisecting for a rank that
 // parts them from the rest. While a row has several parts, the values go to `dst_values` for another round.
 // The workgroup is one team or one subgroup, so all of it ends the search together.
 #include "lib/kernel.glsl"
@@ -27,11 +27,15 @@ void select_column(Team team, uint place, uint column, uint rank) {
     if (args.dst_values.at != 0) F32(element_address(args.dst_values, index)).v = value_of(rank, true);
 }
 
-// Of equal values, the last wins.
-void select_one(Team team) {
-    uvec4 least = uvec4(ABSENT), last = uvec4(0);
+uint own_least() {
+    uvec4 least = uvec4(ABSENT);
     [[unroll]] for (uint step = 0; step < STEPS; step++) least = min(least, ranks[step]);
-    uint rank = ~team_max(~min(min(least.x, least.y), min(least.z, least.w)));
+    return min(min(least.x, least.y), min(least.z, least.w));
+}
+
+// Of equal values, the last wins.
+void select_one(Team team, uint rank) {
+    uvec4 last = uvec4(0);
     [[unroll]] for (uint step = 0; step < STEPS; step++) {
         last = mix(last, step_columns(team, step), equal(ranks[step], uvec4(rank)));
     }
@@ -39,13 +43,16 @@ void select_one(Team team) {
     if (team.exists && LANE == 0) select_column(team, 0, column, rank);
 }
 
-void select_several(Team team) {
+void select_several(Team team, uint least) {
     // At most `wanted` ranks lie below the limit, and any that are missing equal it.
-    uint wanted = min(args.count, team.end - team.first), limit = 0, below = 0;
-    for (uint bit = 1u << 31; bit != 0 && !subgroupAll(below == wanted); bit >>= 1) {
-        uint found = team_sum(own_below(limit | bit));
-        bool raise = found <= wanted && below < wanted;
-        limit |= raise ? bit : 0;
+    uint wanted = min(args.count, team.end - team.first), limit = least, below = 0;
+    // At least `wanted` lie up to here. With as many invocations, the worst of their best is near.
+    uint highest = min(team_max(args.count <= LANES ? own_least() : ABSENT), ABSENT - 1);
+    while (!subgroupAll(below == wanted || limit == highest)) {
+        uint middle = highest - (highest - limit) / 2, found = team_sum(own_below(middle));
+        bool searching = below < wanted && limit < highest, raise = searching && found <= wanted;
+        highest = searching && !raise ? middle - 1 : highest;
+        limit = raise ? middle : limit;
         below = raise ? found : below;
     }
     uint own = own_below(limit), own_ties = own_below(limit + 1) - own;
@@ -67,6 +74,7 @@ void main() {
         [[unroll]] for (uint i = 0; i < 4; i++) ranks[step][i] = min(rank_of(values[step][i], true), ABSENT - 1);
         ranks[step] = mix(uvec4(ABSENT), ranks[step], step_exists(team, step));
     }
-    if (args.count == 1) select_one(team);
-    else select_several(team);
+    uint least = ~team_max(~own_least());
+    if (args.count == 1) select_one(team, least);
+    else select_several(team, least);
 }

@@ -121,11 +121,13 @@ pub enum Op {
     MatMul {
         exact: bool,
     },
+    /// A `MatMul` whose weights, so the host says, are Sylvester's Hadamard matrix with rows of unit length.
+    Hadamard,
     /// Sources: each expert's weights, activations, I32 expert numbers.
     MatMulId {
         exact: bool,
     },
-    /// FLASH_ATTN_EXT. Sources: queries, keys, values, optional F16 mask, optional sinks.
+    /// FLASH_ATTN_EXT. Sources: queries, keys, values, optional F16 mask, optional sinks, optional I32 lists of cells.
     Attention {
         scale: Real,
         max_bias: Real,

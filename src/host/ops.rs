@@ -6,6 +6,7 @@ use crate::graph::*;
 use crate::ops::Declined;
 
 pub const UNKNOWN_OP: Declined = Declined("the op is unknown");
+const HADAMARD_HINT: i32 = 1;
 
 /// The op, and how many sources it can have.
 pub fn decode(name: &str, p: &mut Params) -> Result<(Op, usize), Declined> {
@@ -51,7 +52,10 @@ pub fn decode(name: &str, p: &mut Params) -> Result<(Op, usize), Declined> {
         "ARGSORT" => (Op::Argsort { descending: p.flag(0) }, 1),
         "ROPE" => (Op::Rope(rope(p, false)?), 3),
         "ROPE_BACK" => (Op::Rope(rope(p, true)?), 3),
-        "MUL_MAT" => (Op::MatMul { exact: forbids_rounding(p) }, 2),
+        "MUL_MAT" => match forbids_rounding(p) {
+            false if p.int(1) == HADAMARD_HINT => (Op::Hadamard, 2),
+            exact => (Op::MatMul { exact }, 2),
+        },
         "MUL_MAT_ID" => (Op::MatMulId { exact: forbids_rounding(p) }, 3),
         "FLASH_ATTN_EXT" => {
             // The precision of sums, which we always make in f32, and a hint of how sparse the mask is.

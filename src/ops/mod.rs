@@ -25,7 +25,7 @@ pub use sequence::SlidingWindow;
 
 use indexed::{masks, moves, series};
 use map::{arithmetic, assemble};
-use rowwise::{norms, select, soft_max, sort, sums};
+use rowwise::{hadamard, norms, select, soft_max, sort, sums};
 
 use crate::graph::{DType, Layout, Node, Op, Tensor};
 use crate::kernel::Target;
@@ -122,6 +122,7 @@ pub fn emit(node: &Node, out: &mut Emitter) -> Result<(), Declined> {
         Op::CumulativeSum => sums::running_sum(node, out),
         Op::Argsort { descending } => sort::argsort(source?, descending, dst, out),
         Op::TopK => select::largest(source?, dst, out),
+        Op::Hadamard => hadamard::emit(node, out),
         Op::Argmax => select::argmax(node, out),
 
         Op::Norm { .. } | Op::Rope(_) => rows::RowTransform::of(node)?.emit(out),

@@ -65,7 +65,8 @@ impl Operands {
     fn directly(&self, depthwise: bool, out: &mut Emitter) -> Result<(), Declined> {
         let Self { patches: Patches { image, window, taps, .. }, weights, dst } = *self;
         ensure(weights.pixels() <= MAX_DIRECT_TAPS, "its window has more than 1024 taps")?;
-        let strip = if weights.pixels() <= 49 { STRIP } else { 1 };
+        let fills_device = dst.tensor.elements() >= 2048 * u64::from(out.target.cores);
+        let strip = if weights.pixels() <= 49 && fills_device { STRIP } else { 1 };
         let mut extents = [dst.extent[0], dst.extent[1].div_ceil(strip), dst.channels];
         let channels_first = dst.strides[3] < dst.strides[0];
         extents.rotate_right(channels_first.into());

@@ -11,6 +11,8 @@ use crate::kernel::{Arguments, Kernel, Shader, Target};
 
 const THREADS: u32 = 128;
 const BATCH: u32 = 4;
+/// From this length on, an invocation's elements can lie in one row while its neighbours' still fill cache lines.
+const LONG_ROW: u64 = 128;
 
 /// A dispatch of a shader built on `shaders/indexed/each.glsl`, to which an op adds its own constants and arguments.
 pub struct Each {
@@ -27,11 +29,18 @@ impl Each {
         }
         ensure_divisible(dst.elements())?;
         let src_type = src.map_or(DType::F32, |src| src.dtype);
-        let extents = dst.shape[..3].iter().flat_map(|&extent| divisor(extent));
+        let in_one_row = dst.shape[0] >= LONG_ROW;
+        let [along_row, across_rows] = if in_one_row { [BATCH, 1] } else { [1, BATCH] };
+        let extents = [dst.shape[0].div_ceil(along_row.into()), dst.shape[1], dst.shape[2]];
+        let items = extents[0] * dst.rows();
         Ok(Self {
-            kernel: Kernel::new(shader, THREADS).with(dst.dtype as u32).with(src_type as u32).with(BATCH),
-            groups: dst.elements().div_ceil((BATCH * THREADS).into()),
-            arguments: Arguments::new().output(dst).input(src).uints(extents).uint(dst.elements()),
+            kernel: Kernel::new(shader, THREADS)
+                .with(dst.dtype as u32)
+                .with(src_type as u32)
+                .with(BATCH)
+                .with(in_one_row),
+            groups: items.div_ceil((across_rows * THREADS).into()),
+            arguments: Arguments::new().output(dst).input(src).uints(extents.into_iter().flat_map(divisor)).uint(items),
         })
     }
 

@@ -1,13 +1,15 @@
 //! Ops that fetch each element from another place.
 
-use super::Each;
+use super::{Each, THREADS};
 use crate::graph::{Binary, DType, Edge, Node, Tensor};
-use crate::kernel::Shader;
+use crate::kernel::{Arguments, Kernel, Shader};
+use crate::ops::divisor::{divisor, ensure_divisible};
 use crate::ops::map::arithmetic::combine;
-use crate::ops::{Declined, Emitter, ensure, ensure_plain, ensure_shapes, sources};
+use crate::ops::{Declined, Emitter, ensure, ensure_f32, ensure_plain, ensure_shapes, sources};
 
 /// More blocks than this are summed in stages, so that no invocation has a long loop.
 const MOST_REPEATS: u64 = 256;
+const TILE_SIDE: u64 = 32;
 
 pub fn shift(node: &Node, offsets: [i32; 4], edge: Edge, out: &mut Emitter) -> Result<(), Declined> {
     let [src] = sources(node)?;
@@ -30,6 +32,20 @@ pub fn concatenate(
     ensure_plain(second)?;
     let offset = (0..4).map(|other| if other == axis { first.shape[axis] } else { 0 });
     Each::new(Shader::Concatenate, Some(first), dst)?.dispatch(out, |own| own.input(second).uints(offset))
+}
+
+/// The same along x, for F32 and a second source that is dense along y.
+pub fn concatenate_turned([first, second]: [&Tensor; 2], dst: &Tensor, out: &mut Emitter) -> Result<(), Declined> {
+    ensure_f32([first, second, dst])?;
+    ensure_divisible(dst.elements())?;
+    let extents = [dst.shape[0].div_ceil(TILE_SIDE), dst.shape[1].div_ceil(TILE_SIDE), dst.shape[2]];
+    let arguments =
+        Arguments::new().output(dst).input(first).input(second).uints(extents.into_iter().flat_map(divisor));
+    out.dispatch(
+        Kernel::new(Shader::ConcatenateTurned, THREADS),
+        extents.iter().product::<u64>() * dst.shape[3],
+        arguments,
+    )
 }
 
 /// The sum of the blocks of `src` that have the shape of `dst`.

@@ -2,7 +2,7 @@
 
 use super::arithmetic::combine;
 use super::copy::copy;
-use crate::graph::{Binary, Node, Patch, Tensor};
+use crate::graph::{Binary, DType, Node, Patch, Tensor};
 use crate::ops::{Declined, Emitter, ensure, ensure_shapes, indexed, sources};
 
 pub fn concatenate(node: &Node, axis: u32, out: &mut Emitter) -> Result<(), Declined> {
@@ -15,6 +15,9 @@ pub fn concatenate(node: &Node, axis: u32, out: &mut Emitter) -> Result<(), Decl
     let interleaved = pieces[0].region().overlaps(pieces[1].region());
     if interleaved && dst.dtype.is_float() && first.has_dense_rows() && second.has_dense_rows() {
         return indexed::moves::concatenate([first, second], axis, dst, out);
+    }
+    if interleaved && dst.dtype == DType::F32 && axis == 0 && second.strides[1] == 4 && first.elements() > 0 {
+        return indexed::moves::concatenate_turned([first, second], dst, out);
     }
     copy(first, &pieces[0], out)?;
     copy(second, &pieces[1], out)

@@ -1,5 +1,6 @@
 //! Ops in which a row of the result depends on a whole row of the source.
 
+pub mod hadamard;
 pub mod norms;
 pub mod select;
 pub mod soft_max;
@@ -27,6 +28,19 @@ impl Teams {
     /// Teams for the rows of the first of `tensors`, in which an invocation takes at most `steps` times four columns.
     /// `tensors` are all that are read or written step by step.
     fn new(tensors: &[&Tensor], threads: u32, steps: u64, target: &Target) -> Result<Self, Declined> {
+        // Several steps keep more loads in flight, once there are invocations enough to fill the device.
+        let quads = tensors[0].shape[0].div_ceil(4) * tensors[0].rows();
+        let wanted_steps = (quads / (u64::from(target.cores) * 1024)).clamp(1, steps.min(4));
+        Self::with_steps(tensors, threads, [wanted_steps, steps], target)
+    }
+
+    /// The same with teams as small as they can be while an invocation takes no more than `wanted_steps`.
+    fn with_steps(
+        tensors: &[&Tensor],
+        threads: u32,
+        [wanted_steps, steps]: [u64; 2],
+        target: &Target,
+    ) -> Result<Self, Declined> {
         for tensor in tensors {
             ensure_plain(tensor)?;
             ensure(tensor.has_dense_rows(), "its rows have gaps")?;
@@ -34,8 +48,6 @@ impl Teams {
         let shape = tensors[0].shape;
         let threads = threads.min(1 << target.max_threads.ilog2());
         let quads = shape[0].div_ceil(4).max(1);
-        // Several steps keep more loads in flight, once there are invocations enough to fill the device.
-        let wanted_steps = (quads * tensors[0].rows() / (u64::from(target.cores) * 1024)).clamp(1, steps.min(4));
         let lanes = quads.div_ceil(wanted_steps).next_power_of_two().min(threads.into());
         let part_length = 4 * quads.div_ceil(quads.div_ceil(lanes * steps)).next_multiple_of(lanes);
         let parts = shape[0].div_ceil(part_length).max(1);

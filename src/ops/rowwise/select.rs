@@ -7,6 +7,7 @@ use crate::ops::{Declined, Emitter, copy, ensure, ensure_f32, ensure_plain, ensu
 
 /// How many quads an invocation holds.
 const STEPS: u32 = 4;
+const MOST_THREADS: u32 = 1024;
 
 pub fn argmax(node: &Node, out: &mut Emitter) -> Result<(), Declined> {
     let [rows, ..] = node.dst.shape;
@@ -23,11 +24,14 @@ pub fn largest(src: &Tensor, dst: &Tensor, out: &mut Emitter) -> Result<(), Decl
     let count = dst.shape[0];
     ensure_shapes(count <= src.shape[0] && dst.shape[1..] == src.shape[1..])?;
     // Large enough that a round leaves a small share of each part.
-    let threads = (count.next_power_of_two() / 2).clamp(256, 1024) as u32;
+    let threads = (count.next_power_of_two() / 2).clamp(256, MOST_THREADS.into()) as u32;
 
     let (mut values, mut columns) = (with_dense_rows(src, out)?, None);
     loop {
-        let mut teams = Teams::new(&[&values], threads, STEPS.into(), out.target)?;
+        let can_end = values.shape[0] <= (4 * STEPS * MOST_THREADS).into();
+        // A search costs each invocation the same however few values it holds.
+        let mut teams =
+            Teams::with_steps(&[&values], if can_end { MOST_THREADS } else { threads }, [STEPS.into(); 2], out.target)?;
         teams.threads = out.target.subgroup_size.max(teams.lanes as u32);
         let kernel = Kernel::new(Shader::SelectLargest, teams.threads).with(STEPS);
         let inputs = teams.arguments().input(&values).input(&columns);
