@@ -95,7 +95,8 @@ need_crate_host() {
     local crates=("${CARGO_HOME:-$HOME/.cargo}"/registry/cache/*/"$name.crate")
     sha256sum --quiet -c <<<"$sha256 ${crates[0]}"
     tar xzf "${crates[0]}" -C "$cache"
-    cmake -S "$root/c_tests/crate_host" -B "$cache/$name" -G Ninja -Wno-dev -DLLAMA_SOURCE="$cache/$name/llama.cpp" >/dev/null
+    cmake -S "$root/c_tests/crate_host" -B "$cache/$name" -G Ninja -Wno-dev \
+        -DLLAMA_SOURCE="$cache/$name/llama.cpp" >/dev/null
     ninja -C "$cache/$name" complete >&2
 }
 
