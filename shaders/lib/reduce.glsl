@@ -1,12 +1,12 @@
 // Reductions whose result every invocation taking part receives, with the same bits on every run.
 
 // Over aligned clusters of `lanes` invocations: a constant power of two, at most the subgroup's size.
-// Mesa 22 unrolls only a loop that counts by adding.
+// Spelled out: Mesa 22 does not unroll a loop that doubles, and a longer one can keep NVIDIA from unrolling the caller's.
+#define CLUSTER_STEP(combine, step) if (step < lanes) value = combine(value, subgroupShuffleXor(value, step));
 #define CLUSTER_REDUCTION(type, name, combine) \
     type name(type value, uint lanes) { \
-        [[unroll]] for (uint bit = 0; bit < 7; bit++) { \
-            if (1u << bit < lanes) value = combine(value, subgroupShuffleXor(value, 1u << bit)); \
-        } \
+        CLUSTER_STEP(combine, 1) CLUSTER_STEP(combine, 2) CLUSTER_STEP(combine, 4) CLUSTER_STEP(combine, 8) \
+        CLUSTER_STEP(combine, 16) CLUSTER_STEP(combine, 32) CLUSTER_STEP(combine, 64) \
         return value; \
     }
 #define PLUS(a, b) ((a) + (b))
