@@ -87,14 +87,16 @@ impl Weights {
     pub fn changes_for(&mut self, graph: &Graph, memory: &AddressSpace) -> (Vec<Change>, Vec<Change>) {
         // The host reads its own memory without asking us.
         let on_device = |blocks: &Blocks| memory.placement(blocks.region) == Ok(Placement::Device);
-        let candidates = || graph.nodes.iter().filter_map(candidate).filter(on_device);
-        candidates().for_each(|blocks| self.meet(blocks));
+        let candidates: Vec<Blocks> = graph.nodes.iter().filter_map(candidate).filter(on_device).collect();
+        candidates.iter().for_each(|&blocks| self.meet(blocks));
         if self.known.is_empty() {
             return Default::default();
         }
 
         let mut wanted = vec![None; self.known.len()];
-        candidates().filter_map(|blocks| self.position(blocks)).for_each(|index| wanted[index] = Some(Layout::Planar));
+        for index in candidates.into_iter().filter_map(|blocks| self.position(blocks)) {
+            wanted[index] = Some(Layout::Planar);
+        }
         for node in &graph.nodes {
             let reads_planar = planar_source(node).and_then(|blocks| self.position(blocks)).is_some();
             for tensor in node.sources.iter().skip(reads_planar.into()).flatten().chain([&node.dst]) {
