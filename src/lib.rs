@@ -24,6 +24,8 @@ pub mod graph;
 #[allow(unsafe_code)]
 pub mod vulkan;
 
+mod parallel;
+
 pub mod settings;
 
 pub mod error;

@@ -16,7 +16,7 @@ fn contents(engine: &Engine, allocation: &Allocation) -> Vec<u8> {
 #[test]
 fn random_transfers_match_a_flat_array() {
     // More than both halves of the staging area.
-    const BYTES: usize = 9 << 20;
+    const BYTES: usize = 33 << 20;
     for (mapped, placement) in [(true, Placement::Device), (false, Placement::Device), (true, Placement::Host)] {
         let Rig { engine, mut random, .. } = Rig::with(1, |settings| settings.map_device_memory = mapped, |_| {});
         let memory = engine.allocate(BYTES as u64, placement).unwrap();

@@ -1,13 +1,12 @@
 //! The pipelines of an engine, compiled when first needed.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::error::{Error, Result};
 use crate::kernel::{HEADER_BYTES, Kernel, MAX_PUSH_BYTES, Passing};
+use crate::parallel;
 use crate::vulkan::{Device, Pipeline, PipelineLayout, PipelineSource};
 
 /// Drivers' compilers recurse deeply, and expect a stack like the main thread's.
@@ -59,22 +58,7 @@ impl Pipelines {
             return Err(error.clone());
         }
         let missing = Vec::from_iter(missing);
-        let next = AtomicUsize::new(0);
-        let work = || -> Vec<_> {
-            let claimed = std::iter::from_fn(|| missing.get(next.fetch_add(1, Ordering::Relaxed)));
-            claimed.map(|&kernel| (kernel, self.compile(kernel))).collect()
-        };
-        let threads = thread::available_parallelism().map_or(1, usize::from).min(missing.len());
-        let results = thread::scope(|scope| {
-            // If no thread can be started, this one does it all.
-            let start = |_| thread::Builder::new().stack_size(COMPILER_STACK_BYTES).spawn_scoped(scope, work).ok();
-            let others: Vec<_> = (1..threads).filter_map(start).collect();
-            let mut results = work();
-            for other in others {
-                results.extend(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            }
-            results
-        });
+        let results = parallel::map(&missing, COMPILER_STACK_BYTES, |&kernel| (kernel, self.compile(kernel)));
 
         let mut outcome = Ok(());
         for (kernel, result) in results {

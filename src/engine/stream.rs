@@ -10,7 +10,7 @@ use crate::kernel::Cost;
 use crate::vulkan::{Barrier, Buffer, Commands, Device, Purpose, Queue, Recorder, Ticket};
 
 /// Of each half of the staging area. The CPU fills one while the device empties the other.
-const STAGING_BYTES: u64 = 4 << 20;
+const STAGING_BYTES: u64 = 16 << 20;
 /// Bounds the search for transfers that collide.
 const MAX_BATCH: usize = 64;
 

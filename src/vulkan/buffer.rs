@@ -10,6 +10,13 @@ use super::device::Owned;
 use super::heaps::MemoryType;
 use super::{Device, During, Purpose};
 use crate::error::{Error, Result};
+use crate::parallel;
+
+/// One core copies a model more slowly than a card can fetch it. Less than this does not pay for a thread.
+const LEAST_BYTES_A_CORE: usize = 1 << 20;
+const MOST_COPYING_CORES: usize = 8;
+/// The host's thread-local storage comes out of it too.
+const COPYING_STACK_BYTES: usize = 2 << 20;
 
 pub struct Buffer {
     pub(super) buffer: Owned<vk::Buffer>,
@@ -88,6 +95,17 @@ impl Buffer {
 
     /// Copies into a mapped buffer. No pending work may touch those bytes.
     pub fn write(&self, offset: u64, data: &[u8]) {
+        let cores = (data.len() / LEAST_BYTES_A_CORE).min(MOST_COPYING_CORES);
+        let overlaps = || self.pointer_to(offset, data.len()).addr().abs_diff(data.as_ptr().addr()) < data.len();
+        if cores < 2 || overlaps() {
+            return self.write_on_this_core(offset, data);
+        }
+        let step = data.len().div_ceil(cores);
+        let parts = Vec::from_iter((offset..).step_by(step).zip(data.chunks(step)));
+        parallel::map(&parts, COPYING_STACK_BYTES, |&(offset, part)| self.write_on_this_core(offset, part));
+    }
+
+    fn write_on_this_core(&self, offset: u64, data: &[u8]) {
         // SAFETY: `pointer_to` checks the range. `data` may lie in this same buffer, which `copy_from` allows.
         unsafe { self.pointer_to(offset, data.len()).copy_from(data.as_ptr(), data.len()) };
         if !self.memory.kind.is_cached() {
