@@ -41,7 +41,9 @@ static void add_and_leave(enum ending ending) {
 
 static void await_one(void) {
     int status;
+    static int left;
     CHECK(wait(&status) > 0 && status == 0);
+    fprintf(stderr, "%d left with status 0\n", ++left);
 }
 
 int main(int argc, char **argv) {
@@ -54,5 +56,4 @@ int main(int argc, char **argv) {
         if (child == 0) add_and_leave(run % ENDINGS);
     }
     while (running--) await_one();
-    printf("%d processes left with status 0\n", runs);
 }
