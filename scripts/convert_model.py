@@ -20,13 +20,18 @@ Json = dict[str, Any]
 Weights = Iterator[tuple[str, NDArray[np.float32]]]
 
 
-def convert_llama(writer: gguf.GGUFWriter, config: Json, weights: Weights) -> Weights:
-    head_dim = config["hidden_size"] // config["num_attention_heads"]
+def add_sizes(writer: gguf.GGUFWriter, config: Json) -> None:
+    """Under the names that most checkpoints use."""
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_feed_forward_length(config["intermediate_size"])
     writer.add_head_count(config["num_attention_heads"])
+
+
+def convert_llama(writer: gguf.GGUFWriter, config: Json, weights: Weights) -> Weights:
+    head_dim = config["hidden_size"] // config["num_attention_heads"]
+    add_sizes(writer, config)
     writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_rope_dimension_count(head_dim)
@@ -55,11 +60,7 @@ def convert_gpt2(writer: gguf.GGUFWriter, config: Json, weights: Weights) -> Wei
 
 
 def convert_bert(writer: gguf.GGUFWriter, config: Json, weights: Weights) -> Weights:
-    writer.add_block_count(config["num_hidden_layers"])
-    writer.add_context_length(config["max_position_embeddings"])
-    writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_head_count(config["num_attention_heads"])
+    add_sizes(writer, config)
     writer.add_layer_norm_eps(config["layer_norm_eps"])
     writer.add_causal_attention(False)
     writer.add_pooling_type(gguf.PoolingType.MEAN)
