@@ -1,8 +1,11 @@
 //! Finds the ggml that called us. Python and Node load theirs privately, so the global scope is not enough.
+//!
+//! All that the library asks of Linux's dynamic linker is here.
 
 use std::ffi::{CStr, OsStr, c_void};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::ptr;
 
 use libloading::os::unix::{self, RTLD_LAZY};
@@ -22,12 +25,30 @@ impl Library {
         let mut frames = [ptr::null_mut(); 16];
         // SAFETY: the array has as many entries as the call may fill.
         let depth = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as _) };
-        let callers = frames.iter().take(depth as usize).filter_map(|&frame| Self::already_loaded(object_at(frame)?));
+        let callers = frames.iter().take(depth as usize).filter_map(|&frame| Self::holding(frame));
         callers
             .chain(std::iter::once_with(|| Self(unix::Library::this())))
             .chain(SONAMES.into_iter().filter_map(Self::already_loaded))
             .find(|library| library.identity().is_some())
             .ok_or(HostError::NotFound)
+    }
+
+    /// # Safety
+    /// This runs the initialisers of the file and of all that it needs.
+    pub unsafe fn open(path: &Path) -> Result<Self, libloading::Error> {
+        // SAFETY: as the caller vouches.
+        unsafe { unix::Library::new(path) }.map(Self)
+    }
+
+    /// The scope of the very library that defines `name` in this one. Nothing preloaded comes before it there.
+    pub fn owner_of(&self, name: &'static CStr) -> Option<Self> {
+        // SAFETY: the address is only looked up.
+        Self::holding(unsafe { self.function(name) }.ok()?)
+    }
+
+    /// The loaded library in which `address` lies.
+    pub fn holding(address: *const c_void) -> Option<Self> {
+        Self::already_loaded(object_at(address)?)
     }
 
     /// Equal for two scopes that lead to the same ggml.
@@ -67,4 +88,12 @@ pub fn object_at<'a>(address: *const c_void) -> Option<&'a CStr> {
     let mut info = MaybeUninit::<libc::Dl_info>::uninit();
     // SAFETY: `dladdr` takes any address, and on success fills `info` with the name of a loaded object.
     unsafe { (libc::dladdr(address, info.as_mut_ptr()) != 0).then(|| CStr::from_ptr(info.assume_init().dli_fname)) }
+}
+
+/// Whether `LD_PRELOAD` names the file that this code is in.
+pub fn is_preloaded() -> bool {
+    let file_name = |path| Path::new(OsStr::from_bytes(path)).file_name();
+    let ours = object_at(is_preloaded as *const c_void).and_then(|path| file_name(path.to_bytes()));
+    let list = std::env::var_os("LD_PRELOAD").unwrap_or_default();
+    ours.is_some() && list.as_bytes().split(|byte| b" :".contains(byte)).any(|path| file_name(path) == ours)
 }

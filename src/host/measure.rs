@@ -11,13 +11,15 @@ use super::{Description, Dialect, HostGraph, HostTensor, Library, RawGraph, RawT
 use crate::graph::Node;
 use crate::ops::Declined;
 
+const REMEDY: &str = "Update the program if its ggml is from before July 2025, or else update ggml-vk";
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum HostError {
     #[error("no loaded library exports ggml's functions; a host that links ggml statically must export them")]
     NotFound,
-    #[error("ggml {version} is not supported: it has no function {name:?}")]
+    #[error("ggml {version} is not supported: it has no function {name:?}. {REMEDY}")]
     MissingFunction { name: &'static CStr, version: String },
-    #[error("ggml {version} is not supported: {difference}")]
+    #[error("ggml {version} is not supported: {difference}. {REMEDY}")]
     UnknownLayout { difference: String, version: String },
 }
 

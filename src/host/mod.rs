@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+mod back_ends;
 mod dialect;
 mod families;
 mod library;
@@ -14,8 +15,9 @@ mod pieces;
 mod raw;
 mod reader;
 
+pub use back_ends::{BackEnd, BackEnds};
 pub use dialect::{Description, Dialect, HostTensor};
-pub use library::Library;
+pub use library::{Library, is_preloaded};
 pub use measure::{Host, HostError, Tables};
 pub use raw::{RawGraph, RawTensor};
 pub use reader::{HostGraph, Memory, Place, Unreadable};

@@ -6,6 +6,7 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use once_cell::sync::OnceCell;
 
@@ -14,9 +15,19 @@ use crate::error::{Error, Result};
 use crate::host::{Host, Library};
 
 static HOST: OnceCell<Host> = OnceCell::new();
+static REFUSED: AtomicBool = AtomicBool::new(false);
 
 /// Finds and measures the ggml that is calling us.
 pub fn attach() -> Result<&'static Host> {
+    measure_caller().inspect_err(|_| REFUSED.store(true, Ordering::Relaxed))
+}
+
+/// Whether [`attach`] has ever failed.
+pub fn has_refused_a_host() -> bool {
+    REFUSED.load(Ordering::Relaxed)
+}
+
+fn measure_caller() -> Result<&'static Host> {
     let library = Library::of_caller()?;
     let caller = library.identity();
     let host = HOST.get_or_try_init(|| Host::measure(library).inspect(forward_log))?;

@@ -8,6 +8,7 @@ mod buffer;
 mod device;
 mod pinned;
 mod registry;
+mod rivals;
 mod session;
 
 use std::ffi::{c_char, c_int, c_void};
@@ -40,13 +41,20 @@ extern "C" fn ggml_backend_score() -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn ggml_backend_init() -> Option<&'static Registry> {
-    guard("ggml_backend_init", || Ok(REGISTRY.for_host(abi::attach()?))).ok()
+    guard("ggml_backend_init", || Ok(REGISTRY.for_host(abi::attach().inspect(|_| rivals::warn_if_shadowed())?))).ok()
 }
 
 /// What hosts that link the stock back end call in place of `ggml_backend_init`.
 #[unsafe(no_mangle)]
 extern "C" fn ggml_backend_vk_reg() -> Option<&'static Registry> {
     guard("ggml_backend_vk_reg", || Ok(REGISTRY.for_host(abi::attach()?))).ok()
+}
+
+/// The host's own function, which every host calls before it chooses a device. A preloaded library gets the call first,
+/// and so can join a host that would never load it.
+#[unsafe(no_mangle)]
+extern "C" fn ggml_backend_dev_count() -> usize {
+    guard("ggml_backend_dev_count", rivals::replace_and_count_devices).unwrap_or(0)
 }
 
 #[unsafe(no_mangle)]
