@@ -20,8 +20,8 @@ set(c_headers include/ggml_vk.h include/ggml_vk_host.h)
 
 # Only cargo knows whether the library is stale, so it always runs.
 add_custom_target(ggml-vk-cargo ALL
-    COMMAND ${GGML_VK_CARGO} rustc --release --locked --lib --target-dir ${GGML_VK_CARGO_TARGET_DIR}
-        -- -C link-arg=-Wl,-soname,${soname}
+    COMMAND ${GGML_VK_CARGO} rustc --release --locked --package ggml-vk --lib
+        --target-dir ${GGML_VK_CARGO_TARGET_DIR} -- -C link-arg=-Wl,-soname,${soname}
     COMMAND ${CMAKE_COMMAND} -E copy_if_different ${GGML_VK_CARGO_TARGET_DIR}/release/libggml_vk.so ${library}
     BYPRODUCTS ${library}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}

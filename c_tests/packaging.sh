@@ -3,7 +3,7 @@
 # Builds and runs the example as a project of its own, which gets ggml-vk by find_package, pkg-config or FetchContent.
 set -euo pipefail
 way=$1 build=$2 ggml_include=$3 ggml_library=$4 cargo_target=$5
-root=$(cd "$(dirname "$0")/.." && pwd)
+source "$(dirname "$0")/../scripts/setup.sh"
 work=$build/consumers/$way
 mkdir -p "$work"
 cp -u "$root/c_tests/consumer/CMakeLists.txt" "$root/examples/matmul.c" "$work"
@@ -40,15 +40,10 @@ pkg-config)
         <<<$'#include <ggml-vulkan.h>\nggml_vk_memory memory = ggml_vk_allocate(1);'
     ;;
 FetchContent)
-    # A repository of the files as they are now, committed or not.
-    git init -q --bare repository.git
-    snapshot=(git -C "$root" --git-dir "$work/repository.git" --work-tree .
-        -c user.name=test -c user.email=test@invalid)
-    "${snapshot[@]}" add --all
-    "${snapshot[@]}" diff --cached --quiet || "${snapshot[@]}" commit -qm snapshot
+    commit=$(snapshot "$work/repository.git")
     # The shader compiler takes minutes to build: start from the dependencies that are built already.
     [[ -d cargo ]] || { mkdir cargo && cp -a "$cargo_target/release" cargo; }
-    build_with_cmake -DREPOSITORY="file://$work/repository.git" -DCOMMIT="$("${snapshot[@]}" rev-parse HEAD)" \
+    build_with_cmake -DREPOSITORY="file://$work/repository.git" -DCOMMIT="$commit" \
         -DGGML_VK_CARGO_TARGET_DIR="$work/cargo"
     ;;
 esac

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Run real programs on one library file, by each way in, and compare their output with the CPU's.
+"""Run real programs on one library file, and compare their output with the CPU's.
 
 scripts/test sets up the programs and passes GGML_VK_CACHE, GGML_VK_TEST_HOST and GGML_VK_TEST_LIBRARY.
 Arguments go to unittest: Today, Older, Thorough, or the name of a test.
@@ -8,7 +8,6 @@ Arguments go to unittest: Today, Older, Thorough, or the name of a test.
 import json
 import os
 import re
-import shutil
 import socket
 import subprocess
 import tempfile
@@ -42,6 +41,8 @@ Variables = dict[str, str]
 ON_DEVICE: Command = ["-dev", "Vulkan0"]
 # The second keeps out a stock back end that the host links.
 BY_PATH = {"GGML_BACKEND_PATH": LIBRARY, "GGML_DISABLE_VULKAN": "1"}
+# The command that was built with the library.
+GGML_VK = Path(LIBRARY).with_name("ggml-vk")
 
 
 class Output(NamedTuple):
@@ -51,6 +52,10 @@ class Output(NamedTuple):
 
 def conda(package: str) -> Path:
     return CACHE / f"conda-{package}"
+
+
+def run_by(ggml_vk: Path) -> Command:
+    return [ggml_vk, "run", "--"]
 
 
 def environment(variables: Variables) -> Variables:
@@ -71,11 +76,14 @@ def free_port() -> int:
 class HostTest(unittest.TestCase):
     def setUp(self) -> None:
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        # What starts the programs that `complete` runs.
+        self.launcher: Command = []
 
-    def execute(self, command: Command, variables: Variables) -> Output:
+    def execute(self, command: Command, variables: Variables, status: int = 0, user: int | None = None) -> Output:
         done = subprocess.run(
             command,
-            env=environment(variables),
+            env=environment({"XDG_CACHE_HOME": str(self.folder / "cache")} | variables),
+            user=user,
             cwd=self.folder,
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -83,13 +91,13 @@ class HostTest(unittest.TestCase):
             errors="replace",
             timeout=TIMEOUT,
         )
-        self.assertEqual(done.returncode, 0, f"{command}\n{done.stdout[-2000:]}\n{done.stderr[-4000:]}")
+        self.assertEqual(done.returncode, status, f"{command}\n{done.stdout[-2000:]}\n{done.stderr[-4000:]}")
         return Output(done.stdout.strip(), done.stderr)
 
     def complete(self, program: Path, options: Command, variables: Variables) -> str:
         """Checks the answer, and returns the log."""
         settings = f"-n {TOKENS} -c 256 --temp 0 -ngl 99 -no-cnv --no-warmup --no-display-prompt -v".split()
-        text, log = self.execute([program, "-m", MODEL, "-p", PROMPT, *settings, *options], variables)
+        text, log = self.execute([*self.launcher, program, "-m", MODEL, "-p", PROMPT, *settings, *options], variables)
         self.assertEqual(text[: len(ANSWER)], ANSWER)
         return log
 
@@ -122,14 +130,6 @@ class Today(HostTest):
         options: Command = ["-dev", "none", "-n", str(4 * TOKENS)]
         self.assertEqual(graphs_run(self.complete(TODAY / "llama-completion", options, {})), 0)
 
-    def test_beside_the_executable(self) -> None:
-        program = Path(shutil.copy(TODAY / "llama-completion", self.folder))
-        (self.folder / "libggml-cpu.so").symlink_to(TODAY / "libggml-cpu.so")
-        (self.folder / "libggml-vulkan-vk.so").symlink_to(LIBRARY)
-        # A working back end under the stock one's name, which must lose.
-        (self.folder / "libggml-vulkan.so").symlink_to(TODAY / "libggml-rpc.so")
-        self.runs_wholly_on_device(program, [], {"LD_LIBRARY_PATH": str(TODAY)})
-
     def test_partial_offload(self) -> None:
         # The prompt is a large enough batch for the other layers' weights to be brought over.
         variables = BY_PATH | {"GGML_OP_OFFLOAD_MIN_BATCH": "8"}
@@ -160,23 +160,12 @@ class Older(HostTest):
     def test_old_host(self) -> None:
         self.runs_wholly_on_device(conda("llama.cpp-6441") / "bin/llama-cli", [], BY_PATH)
 
-    def test_preloaded_over_a_linked_back_end(self) -> None:
-        self.runs_wholly_on_device(conda("llama.cpp-9222") / "bin/llama-completion", [], {"LD_PRELOAD": LIBRARY})
-
 
 class Thorough(HostTest):
     def test_hosts_in_between(self) -> None:
         for build in (7700, 8646, 9222):
             with self.subTest(build):
                 self.runs_wholly_on_device(conda(f"llama.cpp-{build}") / "bin/llama-completion", [], BY_PATH)
-
-    def test_in_place_of_a_linked_back_end(self) -> None:
-        original = conda("llama.cpp-8646")
-        for folder in ("bin", "lib"):
-            (self.folder / folder).mkdir()
-        for file in (original / "lib").glob("*.so*"):
-            (self.folder / "lib" / file.name).symlink_to(LIBRARY if "ggml-vulkan" in file.name else file)
-        self.runs_wholly_on_device(Path(shutil.copy(original / "bin/llama-completion", self.folder / "bin")), [], {})
 
     def test_experts_on_the_device_and_on_the_cpu(self) -> None:
         write_as_experts(self.folder / "experts.gguf")
@@ -189,11 +178,10 @@ class Thorough(HostTest):
     def test_python(self) -> None:
         script = f"""
 import llama_cpp
-llama_cpp.llama_cpp._lib.ggml_backend_load_all()
 model = llama_cpp.Llama({str(MODEL)!r}, n_gpu_layers=-1, n_ctx=256)
 print(model({PROMPT!r}, max_tokens={TOKENS}, temperature=0)["choices"][0]["text"])
 """
-        text, log = self.execute([conda("llama-cpp-python-0.3.16") / "bin/python", "-c", script], BY_PATH)
+        text, log = self.execute([*run_by(GGML_VK), conda("llama-cpp-python-0.3.16") / "bin/python", "-c", script], {})
         self.assertEqual(text, ANSWER)
         self.assertGreaterEqual(graphs_run(log), TOKENS)
 
@@ -206,7 +194,6 @@ print(model({PROMPT!r}, max_tokens={TOKENS}, temperature=0)["choices"][0]["text"
     def test_node(self) -> None:
         for version in ("3.22.2", "3.22.3"):
             modules = CACHE / f"node-llama-cpp-{version}/node_modules"
-            shutil.copy(LIBRARY, next(modules.rglob("libggml-vulkan.so")))
             script = f"""
 const {{getLlama, LlamaCompletion}} = await import("{modules}/node-llama-cpp/dist/index.js");
 const llama = await getLlama({{gpu: "vulkan", build: "never"}});
@@ -216,7 +203,7 @@ console.log(await new LlamaCompletion({{contextSequence}}).generateCompletion("{
 """
             (self.folder / "complete.mjs").write_text(script)
             with self.subTest(version):
-                text, log = self.execute(["node", "complete.mjs"], {})
+                text, log = self.execute([*run_by(GGML_VK), "node", "complete.mjs"], {})
                 self.assertEqual(text, ANSWER)
                 self.assertGreaterEqual(graphs_run(log), TOKENS)
 
@@ -260,7 +247,7 @@ console.log(await new LlamaCompletion({{contextSequence}}).generateCompletion("{
         command: Command = [conda("whisper.cpp-1.8.3") / "bin/whisper-cli", "-m", CACHE / "models/whisper-tiny.bin"]
         command += ["--no-timestamps", "speech.wav"]
         expected = self.execute([*command, "--no-gpu"], {}).text
-        text, log = self.execute(command, BY_PATH)
+        text, log = self.execute([*run_by(GGML_VK), *command], {})
         self.assertIn("I would like to go", expected)
         self.assertEqual(text, expected)
         self.assertGreater(graphs_run(log), len(speech.split()))

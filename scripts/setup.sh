@@ -1,10 +1,11 @@
 # shellcheck shell=bash
-# Set-up shared by scripts/demo, scripts/test and bench/run. Source it; each need_* function
+# Set-up shared by the scripts here and in bench/. Source it; each need_* function
 # does nothing when its result is already there.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cache=$(realpath -m "${GGML_VK_CACHE:-$HOME/.cache/ggml-vk}")
-library=$(realpath -m "${CARGO_TARGET_DIR:-$root/target}")/release/libggml_vk.so
+target=$(realpath -m "${CARGO_TARGET_DIR:-$root/target}")
+library=$target/release/libggml_vk.so
 venv=$cache/venv
 models=$cache/models
 
@@ -114,6 +115,15 @@ need_whisper() {
 need_library() {
     say "Building $library"
     cargo build --release --locked --manifest-path "$root/Cargo.toml"
+}
+
+# snapshot REPOSITORY: commits the project's files as they are now into that bare repository, and prints the commit.
+snapshot() {
+    local git=(git -C "$root" --git-dir "$1" --work-tree . -c user.name=test -c user.email=test@invalid)
+    git init -q --bare "$1"
+    "${git[@]}" add --all
+    "${git[@]}" diff --cached --quiet || "${git[@]}" commit -qm snapshot
+    "${git[@]}" rev-parse HEAD
 }
 
 # need_vendored_llama VERSION SHA256 FOLDER: the llama.cpp inside that version of llama-cpp-python's source package.

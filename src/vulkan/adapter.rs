@@ -38,6 +38,8 @@ pub struct Facts {
     pub index: usize,
     pub name: String,
     pub driver: String,
+    /// In the driver's own words.
+    pub driver_version: String,
     pub vendor_id: u32,
     pub kind: Kind,
     /// As in `0000:c6:00.0`.
@@ -216,6 +218,7 @@ impl Facts {
         unsafe { instance.raw.get_physical_device_properties2(device, &mut head) };
 
         self.driver = text(&driver.driver_name);
+        self.driver_version = text(&driver.driver_info);
         self.driver_id = driver.driver_id;
         self.uuid = ids.device_uuid;
         self.luid = (ids.device_luid_valid != vk::FALSE).then_some(ids.device_luid);
