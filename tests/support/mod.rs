@@ -6,6 +6,8 @@
 use std::env;
 use std::process::Command;
 
+pub mod reference;
+
 use ggml_vk::engine::{Allocation, Engine, Placement};
 use ggml_vk::graph::{DType, Graph, Node, Op, Tensor};
 use ggml_vk::kernel::Target;
