@@ -20,11 +20,14 @@ const uint WARP_SIZE = 32, WARPS = THREADS / WARP_SIZE;
 #define UNROLLED [[unroll]]
 #define Sums coopmat<float, gl_ScopeSubgroup, 16, 8, gl_MatrixUseAccumulator>
 
+#define PUT_WORD(matrix, n, word) matrix[2 * n] = unpackFloat2x16(word).x, matrix[2 * n + 1] = unpackFloat2x16(word).y
+
+// Without loops, which would count against the unrolling of the caller's.
 Sums multiply_add(uvec4 left, uvec2 right, Sums sums) {
     coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseA> a;
     coopmat<float16_t, gl_ScopeSubgroup, 16, 8, gl_MatrixUseB> b;
-    [[unroll]] for (uint i = 0; i < 8; i++) a[i] = unpackFloat2x16(left.xzyw[i / 2])[i % 2];
-    [[unroll]] for (uint i = 0; i < 4; i++) b[i] = unpackFloat2x16(right[i / 2])[i % 2];
+    PUT_WORD(a, 0, left.x), PUT_WORD(a, 1, left.z), PUT_WORD(a, 2, left.y), PUT_WORD(a, 3, left.w);
+    PUT_WORD(b, 0, right.x), PUT_WORD(b, 1, right.y);
     return coopMatMulAdd(a, b, sums);
 }
 

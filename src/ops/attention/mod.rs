@@ -131,7 +131,9 @@ impl Attention {
             self.arrivals.is_some() && new_rows.chain([&ready.queries]).all(|rows| out.is_published(rows.region()));
         let shape = if self.uses_fragments(out.target) {
             let mut shape = fragments::shape(streams, &ready.seen_keys(), &ready.values, out.target);
-            shape.constants.extend([self.arrivals.map_or(0, |[keys, _]| keys.cells.strides[0]), awaits.into()]);
+            if streams {
+                shape.constants.extend([self.arrivals.map_or(0, |[keys, _]| keys.cells.strides[0]), awaits.into()]);
+            }
             shape
         } else {
             portable::shape(self.rows(), &ready.keys, &ready.values, out.target)
