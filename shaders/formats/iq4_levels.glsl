@@ -1,8 +1,13 @@
 // The codes of IQ4_NL and IQ4_XS: each nibble picks one of 16 signed bytes. GLSL has no lookup within a word, so a
 // table in shared memory decodes a byte at a time: its low nibble's level in byte 0, its high nibble's in byte 2.
 // Several copies, side by side, keep most invocations out of one another's banks.
-const uint IQ4_COPIES = TABLE_BYTES / 1024;
+const uint IQ4_COPIES = TABLE_ROOM / 1024;
 shared uint iq4_pairs[256 * IQ4_COPIES];
+
+// For matrix units, the least-squares cubic through the levels is much quicker. It misses none by as much as 1, where
+// they are 11 to 24 apart.
+#define LEVEL_CUBIC vec4(0.99, 91.50, 4.30, 41.45)
+#define LEVEL_BYTES(raw, run) raw.codes[run / 2]
 
 uint iq4_level(uint nibble) {
     uvec2 eight = nibble < 8 ? uvec2(0xbfad9881u, 0xf6eaddcfu) : uvec2(0x26190d01u, 0x71594535u);
@@ -10,9 +15,9 @@ uint iq4_level(uint nibble) {
 }
 
 void prepare_decoder(Address unused) {
-    for (uint byte = THREAD; byte < 256; byte += THREADS) {
-        uint pair = iq4_level(byte % 16) | iq4_level(byte / 16) << 16;
-        [[unroll]] for (uint copy = 0; copy < IQ4_COPIES; copy++) iq4_pairs[byte * IQ4_COPIES + copy] = pair;
+    for (uint word = THREAD; word < 256 * IQ4_COPIES; word += THREADS) {
+        uint byte = word / IQ4_COPIES;
+        iq4_pairs[word] = iq4_level(byte % 16) | iq4_level(byte / 16) << 16;
     }
     barrier();
 }

@@ -10,9 +10,11 @@
 //
 // One whose codes are plain nibbles also defines RUN_BYTES(raw, run) and RUN_NIBBLE(run), the arguments of `nibbles`,
 // with which the hottest kernels spare themselves the shifts.
+// One whose nibbles pick levels near a cubic of (nibble - 8) / 8 may define LEVEL_CUBIC, from the constant term up, and
+// LEVEL_BYTES(raw, run), of whose nibbles odd runs take the upper.
 // One whose scales and offsets each cover at least 32 neighbouring values defines PAIRED_RUNS.
 // One with TABLE_BYTES of shared memory fills them in `void prepare_decoder(Address codebook)`, which every kernel's
-// whole workgroup calls before it decodes.
+// whole workgroup calls before it decodes. A kernel with room for copies of a small table defines TABLE_ROOM.
 #include "lib/runs.glsl"
 
 // Whether the weights are repacked (`Layout::Planar`).
@@ -123,6 +125,10 @@ uvec4 bit_to_each_byte(uint bits, uint first, uint place) {
     return (uvec4(bits) >> uvec4(0, 4, 8, 12) + first & 0xfu) * (0x00204081u << place) & 0x01010101u << place;
 }
 
+#endif
+
+#ifndef TABLE_ROOM
+#define TABLE_ROOM TABLE_BYTES
 #endif
 
 #include <decoder>

@@ -1,24 +1,39 @@
 // Decodes weights for matrix units.
 
+// Under the right exponent a code's bits count in ones, so each half is a code plus a known bias.
+uvec4 biased_halves(uvec4 bytes, uint run_half, uint mask, uint exponent) {
+    uvec2 words = run_half == 0 ? bytes.xy : bytes.zw;
+    return uvec4(words.x, words.x >> 8, words.y, words.y >> 8) & mask ^ in_register(exponent);
+}
+
+uvec4 biased_nibbles(uvec4 bytes, uint run_half, uint upper) {
+    return biased_halves(bytes, run_half, 0x000f000fu << 4 * upper, upper == 0 ? 0x64006400u : 0x54005400u);
+}
+
+float nibble_bias(uint upper) { return upper == 0 ? 1024 : 64; }
+
 // Half a run as f16: of each four values, 0 and 2, then 1 and 3.
 uvec4 decode_halves(Unit raw, uint unit, uint r, uint run_half) {
     Run run = decode_run(raw, unit, r);
-#if QUANTISED
-    // Under the right exponent a code's bits count in ones, so the half is the code plus a known bias.
-#ifdef RUN_BYTES
-    run.codes = RUN_BYTES(raw, r);
-    uint mask = 0x000f000fu << 4 * RUN_NIBBLE(r), exponent = RUN_NIBBLE(r) == 0 ? 0x64006400u : 0x54005400u;
-    float bias = RUN_NIBBLE(r) == 0 ? 1024 : 64;
-#else
-    uint mask = 0x00ff00ffu, exponent = 0x64806480u;
-    float bias = 1024 + 128;
-#endif
-    uvec2 words = run_half == 0 ? run.codes.xy : run.codes.zw;
-    uvec4 biased = uvec4(words.x, words.x >> 8, words.y, words.y >> 8) & mask ^ in_register(exponent);
-    f16vec2 line = f16vec2(run.scale, run.offset);
-    uvec4 halves;
+#ifdef LEVEL_CUBIC
+    uvec4 halves = biased_nibbles(LEVEL_BYTES(raw, r), run_half, r % 2);
+    f16vec4 cubic = f16vec4(run.scale * LEVEL_CUBIC);
     [[unroll]] for (uint i = 0; i < 4; i++) {
-        precise f16vec2 codes = unpackFloat2x16(biased[i]) - f16vec2(bias + ZERO_CODE);
+        precise f16vec2 x = fma(unpackFloat2x16(halves[i]), f16vec2(0.125), f16vec2(-1 - nibble_bias(r % 2) / 8));
+        halves[i] = packFloat2x16(fma(fma(fma(cubic.ww, x, cubic.zz), x, cubic.yy), x, cubic.xx));
+    }
+    return halves;
+#elif QUANTISED
+#ifdef RUN_BYTES
+    uvec4 halves = biased_nibbles(RUN_BYTES(raw, r), run_half, RUN_NIBBLE(r));
+    float bias = nibble_bias(RUN_NIBBLE(r)) + ZERO_CODE;
+#else
+    uvec4 halves = biased_halves(run.codes, run_half, 0x00ff00ffu, 0x64806480u);
+    float bias = 1024 + 128 + ZERO_CODE;
+#endif
+    f16vec2 line = f16vec2(run.scale, run.offset);
+    [[unroll]] for (uint i = 0; i < 4; i++) {
+        precise f16vec2 codes = unpackFloat2x16(halves[i]) - f16vec2(bias);
         halves[i] = packFloat2x16(HAS_OFFSET ? fma(codes, line.xx, line.yy) : codes * line.xx);
     }
     return halves;

@@ -2,6 +2,9 @@
 // memory while its first weights are on their way, and then streams through its share of the rows.
 #pragma variants QUANTISED_FORMAT INTEGER_DOT
 #include "lib/kernel.glsl"
+
+layout(constant_id = 25) const uint TABLE_COPIES_BYTES = 4096;
+#define TABLE_ROOM TABLE_COPIES_BYTES
 #include "product/vectors.glsl"
 
 layout(constant_id = 23) const uint ROW_RUNS = 256;

@@ -1,7 +1,7 @@
 //! Products with few columns, whose time is that of reading the weights.
 
 use super::{InputNorm, Launch, Product, portable, tiles};
-use crate::graph::Tensor;
+use crate::graph::{DType, Tensor};
 use crate::kernel::{Shader, Target};
 use crate::ops::format::units;
 use crate::ops::{Declined, Emitter};
@@ -16,6 +16,8 @@ const QUANTISED_THREADS: u32 = 512;
 const MAX_DEPTH: u64 = 2;
 /// How long a step waits for memory, where each unit of its depth takes 1.
 const STEP_LATENCY: u64 = 2;
+/// A copy of 1 KiB for each bank.
+const MOST_TABLE_BYTES: u64 = 32 << 10;
 const FLOAT_THREADS: u32 = 128;
 
 /// How many columns a workgroup takes, or none if tiles suit the product better.
@@ -23,9 +25,7 @@ pub fn width(product: &Product, target: &Target) -> Option<u64> {
     let quantised = product.weights.dtype.is_quantised();
     let mut most = MAX_WIDTH.min(target.subgroup_size.into());
     if quantised {
-        // `reduce.glsl` declares a word for each subgroup.
-        let room = product.shared_bytes(target) - u64::from(4 * QUANTISED_THREADS / target.subgroup_size);
-        most = most.min(room / shared_bytes_per_column(product));
+        most = most.min(room_for_columns(product, target) / shared_bytes_per_column(product));
     }
     if most == 0 || (quantised && product.exact) {
         return None;
@@ -38,6 +38,8 @@ pub fn width(product: &Product, target: &Target) -> Option<u64> {
     }
     let columns = product.columns_per_matrix();
     let few = match (on_matrices, quantised) {
+        // Their lookups leave the registers no room for a second column.
+        (true, true) if matches!(product.weights.dtype, DType::IQ4_NL | DType::IQ4_XS) => columns == 1,
         (true, true) => columns <= MAX_WIDTH_BESIDE_MATRICES.min(most),
         (true, false) => columns <= most / 2,
         (false, _) => columns <= MAX_WIDTH.min(3 * most) || (!quantised && portable::is_too_small(product, target)),
@@ -47,6 +49,11 @@ pub fn width(product: &Product, target: &Target) -> Option<u64> {
 
 pub fn launch(product: &mut Product, width: u64, out: &mut Emitter) -> Result<Launch, Declined> {
     if product.weights.dtype.is_quantised() { quantised(product, width, out) } else { float(product, width, out) }
+}
+
+/// `reduce.glsl` declares a word for each subgroup.
+fn room_for_columns(product: &Product, target: &Target) -> u64 {
+    product.shared_bytes(target) - u64::from(4 * QUANTISED_THREADS / target.subgroup_size)
 }
 
 /// Each run's codes, scale and sum, with some padding, and each subgroup's sum of squares.
@@ -78,9 +85,17 @@ fn quantised(product: &mut Product, width: u64, out: &mut Emitter) -> Result<Lau
     let rounds = (product.pairs() * team).div_ceil(threads.into()) * units(&product.weights).div_ceil(team * depth);
     let parts = parts.max(rounds.div_ceil(target.max_rounds)).min((product.pairs() * team).div_ceil(subgroup));
 
+    let table_room = table_room(product, width, target);
     let shader = Shader::QuantisedVectors { format: product.weights.dtype, integer_dot: target.integer_dot };
     let launch = Launch::new(product, shader, threads, sets, parts);
-    Ok(with_constants(launch, product, [width, team], &[product.weights.shape[0] / 16, depth], out))
+    Ok(with_constants(launch, product, [width, team], &[product.weights.shape[0] / 16, depth, table_room], out))
+}
+
+/// The shared memory for the decoder's table, with as many copies as the columns leave room for.
+fn table_room(product: &Product, width: u64, target: &Target) -> u64 {
+    let least = u64::from(product.weights.dtype.storage().table_bytes);
+    let room = least + room_for_columns(product, target) - width * shared_bytes_per_column(product);
+    if least == 0 { 0 } else { (1 << room.ilog2()).min(MOST_TABLE_BYTES).max(least) }
 }
 
 /// The team's size, and how many units its members load at once, with which `threads` are done soonest.
