@@ -53,8 +53,6 @@ Row rows[ROW_BLOCKS][2];
 Unit held[ROW_BLOCKS][2], next[ROW_BLOCKS][2];
 Sums sums[ROW_BLOCKS][COLUMN_BLOCKS];
 vec4 totals[ROW_BLOCKS][COLUMN_BLOCKS];
-// How many of the tile's columns exist.
-uint column_count;
 // Where the current stage lies in `staged`.
 uint side;
 
@@ -83,9 +81,8 @@ void multiply_half_run(uint span, uint next_span, uint r, uint run_half) {
     }
     if (!PREFETCH && r == 3 && run_half == 1) fetch_span(next_span);
     uint first_slot = side + staged_slot(QUAD, 4 * run_half + SEAT) + 8 * (r % STAGE_RUNS);
+    // An expert's empty columns are multiplied too: branches around them cost more than they save.
     UNROLLED for (uint j = 0; j < COLUMN_BLOCKS; j++) {
-        // An expert's tile is often far from full.
-        if (ROUTED && j >= 2 && warp_agrees(8 * (j & ~1) >= column_count)) continue;
         uvec4 right = staged[first_slot + 8 * j * COLUMN_PIECES];
         UNROLLED for (uint i = 0; i < ROW_BLOCKS; i++) sums[i][j] = multiply_add(left[i][0], right.xy, sums[i][j]);
         UNROLLED for (uint i = 0; i < ROW_BLOCKS; i++) sums[i][j] = multiply_add(left[i][1], right.zw, sums[i][j]);
@@ -167,7 +164,6 @@ void main() {
     Columns tile = nth_tile(peel(row_tile, args.sets), TILE_COLUMNS);
     if (ROUTED && tile.count == 0) return;
     uint first_pair = row_tile * TILE_PAIRS + WARP * 8 * ROW_BLOCKS + QUAD;
-    column_count = tile.count;
     uint spans = ceil_div(args.weights.shape.x, SPAN_VALUES);
     uint first_span = IN_PARTS ? quotient(part * spans, args.parts) : 0;
 

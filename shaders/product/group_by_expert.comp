@@ -3,6 +3,7 @@
 #include "lib/kernel.glsl"
 
 layout(constant_id = 2) const uint EXPERTS = 128;
+layout(constant_id = 3) const uint SLOTS = 8;
 // The last is for columns that go to no expert.
 const uint BINS = EXPERTS + 1;
 
@@ -19,14 +20,22 @@ shared uint next_tile[BINS];
 shared uint tiles_used;
 
 uint expert_of(uint column) {
-    return min(U32(element_address(args.numbers, unflatten(column, args.numbers.shape))).v, EXPERTS);
+    return min(U32(element_address(args.numbers, uvec4(column % SLOTS, column / SLOTS, 0, 0))).v, EXPERTS);
 }
+
+// How many of an invocation's columns it loads at once, and keeps between the two passes. It reads the others twice.
+const uint KEPT = 4;
 
 void main() {
     uint columns = args.numbers.shape.x * args.numbers.shape.y;
+    uint kept[KEPT], later = KEPT * THREADS + THREAD;
+    [[unroll]] for (uint i = 0; i < KEPT; i++) kept[i] = expert_of(min(i * THREADS + THREAD, columns - 1));
     for (uint expert = THREAD; expert < BINS; expert += THREADS) counts[expert] = 0;
     barrier();
-    for (uint column = THREAD; column < columns; column += THREADS) atomicAdd(counts[expert_of(column)], 1);
+    [[unroll]] for (uint i = 0; i < KEPT; i++) {
+        if (i * THREADS + THREAD < columns) atomicAdd(counts[kept[i]], 1);
+    }
+    for (uint column = later; column < columns; column += THREADS) atomicAdd(counts[expert_of(column)], 1);
     barrier();
 
     if (gl_SubgroupID == 0) {
@@ -55,7 +64,11 @@ void main() {
     }
     barrier();
     Address places = advance(args.routing, args.tile_count, 16);
-    for (uint column = THREAD; column < columns; column += THREADS) {
+    [[unroll]] for (uint i = 0; i < KEPT; i++) {
+        uint column = i * THREADS + THREAD;
+        if (column < columns) U32(advance(places, atomicAdd(next_place[kept[i]], 1), 4)).v = column;
+    }
+    for (uint column = later; column < columns; column += THREADS) {
         U32(advance(places, atomicAdd(next_place[expert_of(column)], 1), 4)).v = column;
     }
 }

@@ -54,7 +54,7 @@ impl Grid {
 
     /// Among how many workgroups each tile's rows are divided, so that no wave of them leaves the device half empty.
     fn parts(self, product: &Product, tiles: u64, target: &Target) -> u64 {
-        let at_once = product.share_of(u64::from(target.cores) * self.per_core).max(1);
+        let at_once = product.share_for_tiles(tiles, u64::from(target.cores) * self.per_core).max(1);
         let beats = self.beats(product);
         let time = |parts: u64| {
             let sharing = if parts > 1 { SHARING_BEATS + 0.1 * parts as f64 } else { 0.0 };
@@ -81,7 +81,7 @@ fn column_tiles(product: &Product, width: u64, out: &mut Emitter) -> Result<(u64
     let count = columns.min(experts + 1 + columns / width);
     let threads = out.target.max_threads.min(1024);
     out.ensure_rounds(columns / width + 3 * columns / u64::from(threads) + experts)?;
-    let kernel = Kernel::new(Shader::GroupByExpert, threads).with(experts as u32);
+    let kernel = Kernel::new(Shader::GroupByExpert, threads).with_all([experts, routing.shape[0]]);
     let table =
         out.derive(kernel, 1, Arguments::new().input(&routing).uints([width, count]), count * 16 + columns * 4)?;
     Ok((count, Some(table)))

@@ -4,8 +4,11 @@
 mod columns;
 mod grid;
 mod portable;
+mod stage;
 mod tiles;
 mod vectors;
+
+pub use stage::Stage;
 
 use super::divisor::divisor;
 use super::format::decoding_kernel;
@@ -47,8 +50,7 @@ pub struct Product {
     /// Which of `dst`'s columns each column goes to.
     pub dst_numbers: Option<Tensor>,
     pub dst: Tensor,
-    /// The weights, in bytes, of all the products that read these activations and so run side by side.
-    pub stage_bytes: u64,
+    pub stage: Stage,
 }
 
 /// How a kernel reads or writes an operand. Numbered as in `product.glsl`.
@@ -145,7 +147,7 @@ impl Product {
             second_addend: None,
             dst_numbers: None,
             dst: node.dst,
-            stage_bytes: 0,
+            stage: Stage::default(),
         })
     }
 
@@ -176,11 +178,6 @@ impl Product {
     /// The shared memory that the decoder leaves to a kernel.
     fn shared_bytes(&self, target: &Target) -> u64 {
         (target.shared_bytes - self.weights.dtype.storage().table_bytes).into()
-    }
-
-    /// Its part of the `groups` that fill the device, beside the products that run with it.
-    fn share_of(&self, groups: u64) -> u64 {
-        groups * self.weight_bytes() / self.stage_bytes.max(self.weight_bytes())
     }
 
     fn all_rows(&self) -> u64 {

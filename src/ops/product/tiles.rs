@@ -24,7 +24,6 @@ pub fn launch(product: &mut Product, out: &mut Emitter) -> Result<Launch, Declin
 
 /// The warps with one block of rows each that a core has registers for.
 const CORE_WARPS: u64 = 16;
-const MOST_NARROW_BLOCKS: u64 = 6;
 /// Wider tiles run long enough not to notice a barrier.
 const MOST_HANDOVER_BLOCKS: u64 = 5;
 
@@ -52,19 +51,26 @@ impl Tiling {
         // Narrow tiles wait for memory, and need many loads in flight. Wide ones wait for shared memory, so each value
         // read from it serves two blocks of rows.
         let routed = product.routing.is_some();
-        let narrow = column_tiles == 1 && column_blocks <= if routed { 2 } else { MOST_NARROW_BLOCKS };
+        let fills_when_wide = product.pairs() >= 64 * u64::from(target.cores);
+        let most_narrow_blocks = if routed {
+            2
+        } else if fills_when_wide {
+            4
+        } else {
+            6
+        };
+        let narrow = column_tiles == 1 && column_blocks <= most_narrow_blocks;
         let row_blocks = if narrow { 1 } else { 2 };
         let with = |warps| Self { row_blocks, column_blocks, warps, stage_runs, prefetch: narrow };
         // More warps to a workgroup read the activations less often, as long as there is still work for every core.
         let choices: &[u64] = match (narrow, routed || column_tiles == 1) {
             _ if emulated => return with(2),
-            (true, _) if routed => return with(8),
-            (true, _) if column_blocks == 1 => &[8],
+            (true, _) if routed || column_blocks == 1 => &[8],
             (true, _) => &[16, 8],
             (false, true) => &[],
             (false, false) => &[8],
         };
-        let fills = |tiling: &Self| tiling.grid().nearly_fills_device(product, target);
+        let fills = |tiling: &Self| routed || tiling.grid().nearly_fills_device(product, target);
         let fits = |warps: &u64| 32 * warps <= u64::from(target.max_threads);
         choices.iter().copied().filter(fits).map(with).find(fills).unwrap_or(with(4))
     }
@@ -77,8 +83,8 @@ impl Tiling {
 
 fn fragments(product: &mut Product, out: &mut Emitter) -> Result<Launch, Declined> {
     let tiling = Tiling::choose(product, out.target);
-    let Tiling { row_blocks, column_blocks, warps, stage_runs, prefetch, .. } = tiling;
-    let hands_over = column_blocks <= MOST_HANDOVER_BLOCKS;
+    let Tiling { row_blocks, column_blocks, warps, stage_runs, prefetch } = tiling;
+    let hands_over = column_blocks <= MOST_HANDOVER_BLOCKS && (prefetch || product.routing.is_some());
     let packed = columns::as_halves(product, hands_over, out)?;
 
     let emulated = out.target.matrices == Matrices::EmulatedFragments;

@@ -14,7 +14,7 @@ use crate::graph::{Binary, Graph, Node, Norm, Op, Real, SequenceOp, Tensor};
 use crate::kernel::Target;
 use crate::ops::attention::Attention;
 use crate::ops::experts::{Blend, Choice};
-use crate::ops::product::{InputNorm, Product};
+use crate::ops::product::{InputNorm, Product, Stage};
 use crate::ops::rows::RowTransform;
 use crate::ops::{self, Declined, Emitter, Gate, SlidingWindow, has_f32x4_rows};
 
@@ -256,8 +256,5 @@ fn share_stages(steps: &mut [Step], flow: &Flow) {
             siblings.entry(activations).or_default().push(product);
         }
     }
-    for products in siblings.into_values() {
-        let bytes = products.iter().map(|product| product.weight_bytes()).sum();
-        products.into_iter().for_each(|product| product.stage_bytes = bytes);
-    }
+    siblings.into_values().for_each(Stage::share);
 }

@@ -1,0 +1,42 @@
+//! How products that read the same activations, and so run side by side, share the device.
+
+use super::Product;
+
+/// Totals of such products. All are zero for one that runs alone.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stage {
+    weight_bytes: u64,
+    rows: u64,
+    /// Of those in this one's rank: the longest, such as the queries', or the others.
+    rank_rows: u64,
+}
+
+impl Stage {
+    pub fn share(mut products: Vec<&mut Product>) {
+        let weight_bytes = products.iter().map(|product| product.weight_bytes()).sum();
+        let lengths = || products.iter().map(|product| product.all_rows());
+        let (rows, longest) = (lengths().sum(), lengths().max().unwrap_or(0));
+        let lesser_rows = lengths().filter(|&length| length < longest).sum();
+        for product in &mut products {
+            let rank_rows = if product.all_rows() < longest { lesser_rows } else { rows - lesser_rows };
+            product.stage = Self { weight_bytes, rows, rank_rows };
+        }
+    }
+}
+
+impl Product {
+    /// Its part of the `groups` that fill the device.
+    pub(super) fn share_of(&self, groups: u64) -> u64 {
+        groups * self.weight_bytes() / self.stage.weight_bytes.max(self.weight_bytes())
+    }
+
+    /// The same where it has so many `tiles`. If the stage's are too many for one wave, each rank gets waves of its
+    /// own, or the last would leave most cores idle.
+    pub(super) fn share_for_tiles(&self, tiles: u64, groups: u64) -> u64 {
+        let rows = self.all_rows();
+        if tiles.saturating_mul(self.stage.rows) <= groups * rows {
+            return self.share_of(groups);
+        }
+        groups * rows / self.stage.rank_rows
+    }
+}
