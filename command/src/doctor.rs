@@ -58,13 +58,14 @@ fn passes(engine: &Engine) -> bool {
         target.integer_dot,
         target.handover
     );
-    self_test::run(engine).fold(true, |all_passed, (name, result)| {
-        match &result {
+    let checks = self_test::run(engine).unwrap_or_else(|error| vec![("all checks".into(), Err(error))]);
+    for (name, result) in &checks {
+        match result {
             Ok(error) => println!("  ok        {name} (error {error:.0e})"),
             Err(error) => println!("  FAILED    {name}: {error:#}"),
         }
-        all_passed && result.is_ok()
-    })
+    }
+    checks.iter().all(|(_, result)| result.is_ok())
 }
 
 fn examine_program(program: &Path) -> Result<()> {

@@ -66,6 +66,8 @@ pub fn answer(ggml: &Path, lists: bool) -> Result<ExitCode> {
     if lists {
         list(&BackEnds(&host.library))?;
     }
+    // Programs never unload their ggml, and its back ends are not made for that.
+    std::mem::forget(host);
     Ok(ExitCode::SUCCESS)
 }
 

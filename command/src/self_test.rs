@@ -10,73 +10,85 @@ const TOKENS: [u64; 2] = [1, 40];
 /// Of the squared error, relative to the squared values. Rounding activations to 8 bits twice gives a fifth of it.
 const TOLERANCE: f64 = 5e-4;
 
-/// Runs each check as it is asked for, and gives its name and its error.
-pub fn run(engine: &Engine) -> impl Iterator<Item = (String, Result<f64>)> {
-    let bench = || Bench { engine, random: fastrand::Rng::with_seed(1), allocations: Vec::new() };
-    TOKENS.into_iter().flat_map(move |tokens| {
-        let name = move |what| format!("{what}, batch of {tokens}");
-        let layer = move |dtype: DType| (name(format!("{} layer", dtype.storage().name)), bench().layer(dtype, tokens));
-        let attention = move || (name("attention".into()), bench().attention(tokens));
-        WEIGHT_TYPES.into_iter().map(layer).chain(std::iter::once_with(attention))
-    })
+type Rows = Vec<Vec<f64>>;
+/// Gives a check's error, once the graph has run.
+type Verdict = Box<dyn FnOnce(&Engine) -> Result<f64>>;
+
+/// The name and the error of each check. All are one graph, so that the engine compiles their kernels on all cores.
+pub fn run(engine: &Engine) -> Result<Vec<(String, Result<f64>)>> {
+    let mut bench = Bench { engine, random: fastrand::Rng::with_seed(1), allocations: Vec::new(), nodes: Vec::new() };
+    let mut checks = Vec::new();
+    for tokens in TOKENS {
+        for dtype in WEIGHT_TYPES {
+            checks.push((format!("{} layer, batch of {tokens}", dtype.storage().name), bench.layer(dtype, tokens)?));
+        }
+        checks.push((format!("attention, batch of {tokens}"), bench.attention(tokens)?));
+    }
+    engine.compute(None, || Ok(Graph { nodes: bench.nodes }))?;
+    engine.synchronize()?;
+    Ok(checks.into_iter().map(|(name, verdict)| (name, verdict(engine))).collect())
 }
 
 struct Bench<'a> {
     engine: &'a Engine,
     random: fastrand::Rng,
     allocations: Vec<Allocation>,
+    nodes: Vec<Node>,
 }
-
-type Rows = Vec<Vec<f64>>;
 
 impl Bench<'_> {
     /// A norm, two products and a residual, which the planner fuses, repacks and hands over as it would a model's.
-    fn layer(&mut self, dtype: DType, tokens: u64) -> Result<f64> {
+    fn layer(&mut self, dtype: DType, tokens: u64) -> Result<Verdict> {
         const WIDTH: u64 = 512;
-        let weights = self.weights(dtype, [WIDTH, WIDTH, 1, 1])?;
-        let matrix = self.decoded(weights)?;
-        let input = self.floats(DType::F32, [WIDTH, tokens, 1, 1])?;
+        let [weights, matrix] = self.weights(dtype, [WIDTH, WIDTH, 1, 1])?;
+        let input = self.floats([WIDTH, tokens, 1, 1])?;
         let mut result = || self.tensor(DType::F32, input.shape);
         let [normed, hidden, product, output] = [result()?, result()?, result()?, result()?];
-        self.compute(&[
+        self.add_chain(&[
             (Op::Norm { kind: Norm::Rms, epsilon: Real::new(0.0) }, normed, &[input]),
             (Op::MatMul { exact: false }, hidden, &[weights, normed]),
             (Op::MatMul { exact: false }, product, &[weights, hidden]),
             (Op::Binary(Binary::Add), output, &[product, hidden]),
-        ])?;
+        ]);
 
-        let times = |column: &[f64]| -> Vec<f64> { matrix.iter().map(|row| dot(row, column)).collect() };
-        let expect = |column: &Vec<f64>| {
-            let rms = (dot(column, column) / WIDTH as f64).sqrt();
-            let hidden = times(&column.iter().map(|value| value / rms).collect::<Vec<_>>());
-            times(&hidden).iter().zip(&hidden).map(|(product, residual)| product + residual).collect()
-        };
-        compare(&self.read(output)?, &self.read(input)?.iter().map(expect).collect())
+        Ok(Box::new(move |engine| {
+            let matrix = read(engine, matrix)?;
+            let times = |column: &[f64]| -> Vec<f64> { matrix.iter().map(|row| dot(row, column)).collect() };
+            let expect = |column: &Vec<f64>| {
+                let rms = (dot(column, column) / WIDTH as f64).sqrt();
+                let hidden = times(&column.iter().map(|value| value / rms).collect::<Vec<_>>());
+                times(&hidden).iter().zip(&hidden).map(|(product, residual)| product + residual).collect()
+            };
+            compare(&read(engine, output)?, &read(engine, input)?.iter().map(expect).collect())
+        }))
     }
 
     /// Four heads share one of an F16 cache.
-    fn attention(&mut self, tokens: u64) -> Result<f64> {
+    fn attention(&mut self, tokens: u64) -> Result<Verdict> {
         const SIZE: u64 = 128;
         const HEADS: u64 = 4;
         const CELLS: u64 = 256;
         const SCALE: f32 = 0.5;
-        let queries = self.floats(DType::F32, [SIZE, HEADS, tokens, 1])?;
-        let keys = self.floats(DType::F16, [SIZE, CELLS, 1, 1])?;
-        let values = self.floats(DType::F16, keys.shape)?;
-        let mask = self.floats(DType::F16, [CELLS, tokens, 1, 1])?;
+        let queries = self.floats([SIZE, HEADS, tokens, 1])?;
+        let [keys, values] = [self.floats([SIZE, CELLS, 1, 1])?, self.floats([SIZE, CELLS, 1, 1])?];
+        let mask = self.floats([CELLS, tokens, 1, 1])?;
+        let sources = [queries.permuted([0, 2, 1, 3]), self.halves(keys)?, self.halves(values)?, self.halves(mask)?];
         let output = self.tensor(DType::F32, queries.shape)?;
         let op = Op::Attention { scale: Real::new(SCALE), max_bias: Real::new(0.0), softcap: Real::new(0.0) };
-        self.compute(&[(op, output, &[queries.permuted([0, 2, 1, 3]), keys, values, mask])])?;
+        self.add_chain(&[(op, output, &sources)]);
 
-        let [keys, values, mask] = [self.decoded(keys)?, self.decoded(values)?, self.decoded(mask)?];
-        let expect = |(row, query): (usize, &Vec<f64>)| {
-            let weigh = |(key, bias): (&Vec<f64>, &f64)| (f64::from(SCALE) * dot(query, key) + bias).exp();
-            let weights: Vec<f64> = keys.iter().zip(&mask[row / HEADS as usize]).map(weigh).collect();
-            let total: f64 = weights.iter().sum();
-            let mean = |at| weights.iter().zip(&values).map(|(weight, value)| weight * value[at] / total).sum();
-            (0..SIZE as usize).map(|at: usize| mean(at)).collect()
-        };
-        compare(&self.read(output)?, &self.read(queries)?.iter().enumerate().map(expect).collect())
+        Ok(Box::new(move |engine| {
+            let [keys, values, mask] = [read(engine, keys)?, read(engine, values)?, read(engine, mask)?];
+            let expect = |(row, query): (usize, &Vec<f64>)| {
+                let weigh = |(key, bias): (&Vec<f64>, &f64)| (f64::from(SCALE) * dot(query, key) + bias).exp();
+                let weights: Vec<f64> = keys.iter().zip(&mask[row / HEADS as usize]).map(weigh).collect();
+                let total: f64 = weights.iter().sum();
+                let mean =
+                    |at: usize| weights.iter().zip(&values).map(|(weight, value)| weight * value[at]).sum::<f64>();
+                (0..SIZE as usize).map(|at| mean(at) / total).collect()
+            };
+            compare(&read(engine, output)?, &read(engine, queries)?.iter().enumerate().map(expect).collect())
+        }))
     }
 
     /// Full of NaN, so that a result that is never written cannot pass.
@@ -95,42 +107,39 @@ impl Bench<'_> {
     }
 
     /// From -1 to 1.
-    fn floats(&mut self, dtype: DType, shape: [u64; 4]) -> Result<Tensor> {
+    fn floats(&mut self, shape: [u64; 4]) -> Result<Tensor> {
         let values: Vec<f32> = (0..shape.iter().product()).map(|_: u64| 2.0 * self.random.f32() - 1.0).collect();
-        let (wide, result) = (self.tensor_of(DType::F32, shape, &values)?, self.tensor(dtype, shape)?);
-        self.compute(&[(Op::Copy, result, &[wide])]).map(|()| result)
+        self.tensor_of(DType::F32, shape, &values)
     }
 
-    /// Random bytes with one bit clear, which keeps every f16 among them below 2, wherever the type has its scales.
-    fn weights(&mut self, dtype: DType, shape: [u64; 4]) -> Result<Tensor> {
+    fn halves(&mut self, floats: Tensor) -> Result<Tensor> {
+        let halves = self.tensor(DType::F16, floats.shape)?;
+        self.add_chain(&[(Op::Copy, halves, &[floats])]);
+        Ok(halves)
+    }
+
+    /// Random weights, and their values as the device's simplest kernel reads them from a copy that is not repacked.
+    fn weights(&mut self, dtype: DType, shape: [u64; 4]) -> Result<[Tensor; 2]> {
+        // The clear bit keeps every f16 among the bytes below 2, wherever the type has its scales.
         let bytes: Vec<u8> = (0..dtype.bytes_for(shape.iter().product())).map(|_| self.random.u8(..) & !0x40).collect();
-        Ok(Tensor { is_weight: true, ..self.tensor_of(dtype, shape, &bytes)? })
+        let (copy, values) = (self.tensor_of(dtype, shape, &bytes)?, self.tensor(DType::F32, shape)?);
+        self.add_chain(&[(Op::Copy, values, &[copy])]);
+        Ok([Tensor { is_weight: true, ..self.tensor_of(dtype, shape, &bytes)? }, values])
     }
 
     /// Only the last result is left for the host to see.
-    fn compute(&self, steps: &[(Op, Tensor, &[Tensor])]) -> Result<()> {
-        let node = |(position, &(op, dst, sources)): (usize, &(Op, Tensor, &[Tensor]))| {
+    fn add_chain(&mut self, steps: &[(Op, Tensor, &[Tensor])]) {
+        for (position, &(op, dst, sources)) in steps.iter().enumerate() {
             let sources = sources.iter().copied().map(Some).collect();
-            Node { op, dst, sources, observable: position + 1 == steps.len() }
-        };
-        self.engine.compute(None, || Ok(Graph { nodes: steps.iter().enumerate().map(node).collect() }))?;
-        Ok(self.engine.synchronize()?)
+            self.nodes.push(Node { op, dst, sources, observable: position + 1 == steps.len() });
+        }
     }
+}
 
-    /// A matrix of any type, as the device's simplest kernel reads it.
-    fn decoded(&mut self, matrix: Tensor) -> Result<Rows> {
-        let numbers: Vec<i32> = (0..matrix.rows() as i32).collect();
-        let numbers = self.tensor_of(DType::I32, [matrix.rows(), 1, 1, 1], &numbers)?;
-        let floats = self.tensor(DType::F32, matrix.shape)?;
-        self.compute(&[(Op::GetRows, floats, &[matrix, numbers])])?;
-        self.read(floats)
-    }
-
-    fn read(&self, tensor: Tensor) -> Result<Rows> {
-        let mut values = vec![0_f32; tensor.elements() as usize];
-        self.engine.read(tensor.address, bytemuck::cast_slice_mut(&mut values))?;
-        Ok(values.chunks(tensor.shape[0] as usize).map(|row| row.iter().copied().map(f64::from).collect()).collect())
-    }
+fn read(engine: &Engine, tensor: Tensor) -> Result<Rows> {
+    let mut values = vec![0_f32; tensor.elements() as usize];
+    engine.read(tensor.address, bytemuck::cast_slice_mut(&mut values))?;
+    Ok(values.chunks(tensor.shape[0] as usize).map(|row| row.iter().copied().map(f64::from).collect()).collect())
 }
 
 fn dot(a: &[f64], b: &[f64]) -> f64 {
