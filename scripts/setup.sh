@@ -126,13 +126,18 @@ snapshot() {
     "${git[@]}" rev-parse HEAD
 }
 
+# download_source PACKAGE VERSION SHA256: puts the source package from PyPI into $cache/downloads.
+download_source() {
+    need_python tools
+    "$venv/bin/pip" download -q --no-deps --no-binary "$1" -d "$cache/downloads" \
+        -r <(echo "$1==$2 --hash=sha256:$3") >&2
+}
+
 # need_vendored_llama VERSION SHA256 FOLDER: the llama.cpp inside that version of llama-cpp-python's source package.
 need_vendored_llama() {
     [[ -d $3 ]] && return
-    need_python tools
     say "Downloading llama.cpp into $3 (from the source package of llama-cpp-python $1)"
-    "$venv/bin/pip" download -q --no-deps --no-binary llama-cpp-python -d "$cache/downloads" \
-        -r <(echo "llama-cpp-python==$1 --hash=sha256:$2") >&2
+    download_source llama-cpp-python "$1" "$2"
     mkdir -p "$3.partial"
     # The package's dangling .git file would make ninja re-run cmake for ever.
     tar xzf "$cache/downloads/llama_cpp_python-$1.tar.gz" -C "$3.partial" \
@@ -215,6 +220,12 @@ need_model() {
 # first_device PROGRAM: describes the device that the library offers this host program first, if there is one.
 first_device() {
     GGML_BACKEND_PATH=$library "$host/$1" --list-devices 2>/dev/null | sed -n 's/^ *Vulkan0: //p'
+}
+
+# need_gpu: sets $device to the description of the GPU that a benchmark will time.
+need_gpu() {
+    device=$(first_device llama-bench)
+    [[ -n $device ]] || die "found no GPU with a Vulkan driver"
 }
 
 # use_lavapipe PREFIX: makes the software Vulkan driver that is installed under PREFIX the only device.

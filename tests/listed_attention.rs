@@ -15,10 +15,7 @@ const CACHE_CELLS: u64 = 700;
 const LIST_CELLS: u64 = 300;
 
 fn by_head(tensor: Tensor, shape: [u64; 4]) -> Tensor {
-    let mut tensor = Tensor::contiguous(tensor.dtype, shape, tensor.address);
-    tensor.shape.swap(1, 2);
-    tensor.strides.swap(1, 2);
-    tensor
+    Tensor::contiguous(tensor.dtype, shape, tensor.address).permuted([0, 2, 1, 3])
 }
 
 /// Each sequence's cells, in no order, and of different lengths. A sequence's newest tokens come last.

@@ -118,11 +118,6 @@ impl Engine {
         Ok(Allocation { buffer, placement, executor: Arc::downgrade(&self.executor) })
     }
 
-    /// The device address of host memory that lies inside a [`Placement::Host`] allocation.
-    pub fn pinned_address(&self, pointer: *const u8, bytes: usize) -> Option<u64> {
-        self.executor.lock().memory.pinned(pointer, bytes).map(|region| region.address)
-    }
-
     pub fn write(&self, address: u64, data: &[u8]) -> Result<()> {
         self.finish(|executor| executor.write(address, data))
     }

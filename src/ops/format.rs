@@ -1,6 +1,6 @@
 //! The Rust side of `shaders/lib/format.glsl`.
 
-use super::{Declined, ensure};
+use super::{Declined, ensure, word_bytes};
 use crate::graph::{Layout, RunOrder, Tensor};
 use crate::kernel::{Kernel, Shader};
 
@@ -16,10 +16,9 @@ pub fn units(tensor: &Tensor) -> u64 {
 /// A kernel that decodes the rows of `tensors`, which share a type and a row length, with the constants for that.
 pub fn decoding_kernel(shader: Shader, threads: u32, tensors: &[&Tensor]) -> Result<Kernel, Declined> {
     let Tensor { dtype, shape, layout, .. } = *tensors[0];
-    let word_bytes = 1 << dtype.storage().block_bytes.trailing_zeros().min(2);
     for tensor in tensors {
         ensure(tensor.has_dense_rows(), "its rows have gaps")?;
-        ensure(tensor.has_rows_aligned_to(word_bytes), "its rows are misaligned")?;
+        ensure(tensor.has_rows_aligned_to(word_bytes(dtype)), "its rows are misaligned")?;
     }
     let planar = layout == Layout::Planar;
     let whole_chunks = !dtype.has_side() && dtype.bytes_for(shape[0]).is_multiple_of(16);

@@ -2,7 +2,7 @@
 
 use super::format::{SPAN_VALUES, UNIT_VALUES, decoding_kernel};
 use super::map::copy::{copy, gather_rows};
-use super::{Declined, Emitter, ensure, ensure_plain, sources};
+use super::{Declined, Emitter, ensure, ensure_plain, ensure_shapes, sources};
 use crate::graph::{DType, Node, Tensor};
 use crate::kernel::{Arguments, Cost, Shader};
 
@@ -12,8 +12,8 @@ pub fn emit(node: &Node, out: &mut Emitter) -> Result<(), Declined> {
     let [table, numbers] = sources(node)?;
     let [count, matrices, batches, _] = numbers.shape;
     ensure(numbers.dtype == DType::I32, "its row numbers are not I32")?;
-    ensure(node.dst.shape == [table.shape[0], count, matrices, batches], "its shapes do not match")?;
-    ensure(table.shape[1] > 0 && table.shape[2..] == [matrices, batches], "its shapes do not match")?;
+    ensure_shapes(node.dst.shape == [table.shape[0], count, matrices, batches])?;
+    ensure_shapes(table.shape[1] > 0 && table.shape[2..] == [matrices, batches])?;
     if !table.dtype.is_quantised() {
         return gather_rows(table, numbers, &node.dst, out);
     }

@@ -43,9 +43,14 @@ fn ensure_shapes(condition: bool) -> Result<(), Declined> {
     ensure(condition, "its shapes do not match")
 }
 
+/// The size of the words in which kernels read a block of this type.
+fn word_bytes(dtype: DType) -> u64 {
+    1 << dtype.storage().block_bytes.trailing_zeros().min(2)
+}
+
 /// Checks that a kernel with no decoder can address the blocks of `tensor`.
 fn ensure_plain(tensor: &Tensor) -> Result<(), Declined> {
-    let word_bytes = 1 << tensor.dtype.storage().block_bytes.trailing_zeros().min(2);
+    let word_bytes = word_bytes(tensor.dtype);
     ensure(tensor.layout == Layout::Ggml, "a source is repacked")?;
     ensure(tensor.has_rows_aligned_to(word_bytes) && tensor.strides[0].is_multiple_of(word_bytes), "it is misaligned")
 }

@@ -2,7 +2,7 @@
 
 use super::divisor::{divisor, ensure_divisible};
 use super::rope::Rotation;
-use super::{Declined, Emitter, ensure, sources};
+use super::{Declined, Emitter, ensure, ensure_shapes, sources};
 use crate::graph::{DType, Node, Norm, Op, Real, Tensor};
 use crate::kernel::{Arguments, Cost, Kernel, Shader};
 
@@ -34,7 +34,7 @@ impl RowTransform {
     pub fn of(node: &Node) -> Result<Self, Declined> {
         let [source] = sources(node)?;
         ensure(source.dtype.is_float() && node.dst.dtype.is_float(), "its values are not floats")?;
-        ensure(source.shape == node.dst.shape, "its shapes do not match")?;
+        ensure_shapes(source.shape == node.dst.shape)?;
         let plain = Self::new(*source, node.dst);
         match node.op {
             Op::Norm { kind, epsilon } => Ok(Self { norm: Some((kind, epsilon)), ..plain }),

@@ -235,8 +235,8 @@ impl Sketch {
     /// Through a transposed copy, perhaps in F16.
     fn there_and_back(&mut self, x: Tensor) -> Tensor {
         let (dtype, x) = if self.random.bool() { (DType::F16, self.norm(x)) } else { (DType::F32, x) };
-        let there = self.apply_as(dtype, Op::Copy, swapped(x, 0, 1).shape, &[swapped(x, 0, 1)]);
-        self.apply(Op::Copy, x.shape, &[swapped(there, 0, 1)])
+        let there = self.apply_as(dtype, Op::Copy, x.permuted([1, 0, 2, 3]).shape, &[x.permuted([1, 0, 2, 3])]);
+        self.apply(Op::Copy, x.shape, &[there.permuted([1, 0, 2, 3])])
     }
 
     fn weight_type(&mut self, length: u64) -> DType {
@@ -291,11 +291,11 @@ impl Sketch {
         let [keys, values] = [keys, values].map(|rows| {
             let cache = self.value(Role::Cache, DType::F16, [width, CACHE_CELLS, 1, 1]);
             self.nodes.push(node(Op::SetRows, cache, &[reshaped(rows, x.shape), cells]));
-            swapped(reshaped(cache, [HEAD_SIZE, by_heads[1], CACHE_CELLS, 1]), 1, 2)
+            reshaped(cache, [HEAD_SIZE, by_heads[1], CACHE_CELLS, 1]).permuted([0, 2, 1, 3])
         });
         let mask = self.value(Role::Input, DType::F16, [CACHE_CELLS, tokens, 1, 1]);
         let op = Op::Attention { scale: Real::new(0.01), max_bias: Real::new(0.0), softcap: Real::new(0.0) };
-        reshaped(self.apply(op, by_heads, &[swapped(queries, 1, 2), keys, values, mask]), x.shape)
+        reshaped(self.apply(op, by_heads, &[queries.permuted([0, 2, 1, 3]), keys, values, mask]), x.shape)
     }
 
     fn rope(&mut self) -> Op {
@@ -346,7 +346,7 @@ impl Sketch {
         let slot = |slot| Tensor {
             shape: x.shape,
             address: scaled.address + slot * scaled.strides[1],
-            ..swapped(scaled, 1, 2)
+            ..scaled.permuted([0, 2, 1, 3])
         };
         let sum =
             (1..chosen).fold(slot(0), |sum, next| self.apply(Op::Binary(Binary::Add), x.shape, &[sum, slot(next)]));
@@ -356,12 +356,6 @@ impl Sketch {
 
 fn reshaped(tensor: Tensor, shape: [u64; 4]) -> Tensor {
     Tensor::contiguous(tensor.dtype, shape, tensor.address)
-}
-
-fn swapped(mut tensor: Tensor, a: usize, b: usize) -> Tensor {
-    tensor.shape.swap(a, b);
-    tensor.strides.swap(a, b);
-    tensor
 }
 
 impl fmt::Display for Sketch {

@@ -41,10 +41,7 @@ fn reshaped_result(node: &Node, like: &Tensor) -> Option<Tensor> {
 }
 
 fn transposed(tensor: &Tensor) -> Tensor {
-    let mut swapped = *tensor;
-    swapped.shape.swap(0, 1);
-    swapped.strides.swap(0, 1);
-    swapped
+    tensor.permuted([1, 0, 2, 3])
 }
 
 pub fn extend_product(product: &Product, node: &Node, source: usize) -> Option<Product> {
