@@ -1,5 +1,6 @@
 // What a program that runs llama.cpp on Vulkan0 for a long time relies on. `bench/endurance` builds and runs it.
 
+#include <malloc.h>
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
@@ -90,6 +91,9 @@ static double resident_mib(void) {
     return pages * sysconf(_SC_PAGESIZE) / MIB;
 }
 
+// Shows a leak that still fits into pages which are resident already.
+static double heap_mib(void) { return (mallinfo2().uordblks + mallinfo2().hblkhd) / MIB; }
+
 // Other processes count too.
 static double video_mib(void) {
     size_t free, total;
@@ -101,7 +105,7 @@ static double video_mib(void) {
 static bool watch_memory(int tokens) {
     const int cells = tokens / 12 + MOST_BATCH;
     open_context(cells);
-    printf("| tokens | batches | seconds | host MiB | video MiB |\n|---|---|---|---|---|\n");
+    printf("| tokens | batches | seconds | resident MiB | video MiB | heap MiB |\n|---|---|---|---|---|---|\n");
     double host[CHECKPOINTS], video[CHECKPOINTS];
     const double start = now();
     for (int point = 0, done = 0, batches = 0; point < CHECKPOINTS; point++) {
@@ -112,7 +116,8 @@ static bool watch_memory(int tokens) {
             done += size;
         }
         host[point] = resident_mib(), video[point] = video_mib();
-        printf("| %d | %d | %.1f | %.1f | %.1f |\n", done, batches, now() - start, host[point], video[point]);
+        printf("| %d | %d | %.1f ", done, batches, now() - start);
+        printf("| %.1f | %.1f | %.1f |\n", host[point], video[point], heap_mib());
     }
     // The first half meets most kernels, and fills the caches.
     const int half = CHECKPOINTS / 2 - 1, last = CHECKPOINTS - 1;

@@ -24,7 +24,8 @@ static void load_weights(ggml_backend_t backend) {
     weights = ggml_new_tensor_2d(model, GGML_TYPE_Q8_0, LENGTH, ROWS);
     CHECK(weights_buffer = ggml_backend_alloc_ctx_tensors(model, backend));
     ggml_backend_buffer_set_usage(weights_buffer, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
-    ggml_backend_tensor_set(weights, blocks, 0, ggml_quantize_chunk(weights->type, values, blocks, 0, ROWS, LENGTH, NULL));
+    const size_t bytes = ggml_quantize_chunk(weights->type, values, blocks, 0, ROWS, LENGTH, NULL);
+    ggml_backend_tensor_set(weights, blocks, 0, bytes);
 }
 
 static void compute(ggml_backend_t backend, float (*own_results)[ROWS]) {

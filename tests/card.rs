@@ -149,7 +149,7 @@ fn a_full_card_refuses_and_recovers() {
     let count_up = [node(Op::Scale { factor: Real::new(1.0), bias: Real::new(1.0) }, tensor, &[tensor])];
     rig.compute(&count_up);
     let free = rig.engine.adapter().memory().free;
-    for _ in 0..20 {
+    for round in 1..=20 {
         let mut held = Vec::new();
         let error = loop {
             match rig.engine.allocate(GIB, Placement::Device) {
@@ -159,13 +159,13 @@ fn a_full_card_refuses_and_recovers() {
         };
         assert_eq!(error, Error::OutOfMemory { bytes: GIB, memory: "device" });
         assert!(held.len() as u64 >= free / GIB - 1, "only {} GiB of {free} bytes", held.len());
+        let filled = held.len();
         drop(held);
         rig.compute(&count_up);
+        println!("round {round}: {filled} GiB held, then {} bytes free", rig.engine.adapter().memory().free);
     }
     assert_eq!(rig.floats(&tensor), [21.0]);
-    let left = rig.engine.adapter().memory().free;
-    println!("{free} bytes were free before, and {left} after");
-    assert!(free.saturating_sub(left) < 16 << 20);
+    assert!(free.saturating_sub(rig.engine.adapter().memory().free) < 16 << 20);
 }
 
 /// The share of a core that this process uses during `work`.
