@@ -20,7 +20,8 @@ pub struct Access {
     word: u8,
 }
 
-/// Values in the order of the shader's `ARGUMENTS` block, in scalar layout.
+/// Values in the order of the shader's `ARGUMENTS` block, in scalar layout. The builder is inlined, since copying it at
+/// each step would take a fifth of planning's time.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Arguments {
     words: ArrayVec<u32, { (MAX_PUSH_BYTES - HEADER_BYTES) / 4 }>,
@@ -34,39 +35,50 @@ impl Arguments {
     }
 
     /// A `uint`. One that does not fit makes the op decline.
+    #[inline(always)]
     pub fn uint(mut self, value: impl Into<u64>) -> Self {
-        let value = value.into();
-        self.overflowed |= value > u32::MAX.into();
-        self.words.push(value as u32);
+        self.push(value.into());
         self
     }
 
+    fn push(&mut self, value: u64) {
+        self.overflowed |= value > u32::MAX.into();
+        self.words.push(value as u32);
+    }
+
     /// An `int`.
+    #[inline(always)]
     pub fn int(self, value: i32) -> Self {
         self.uint(value.cast_unsigned())
     }
 
     /// A `float`.
+    #[inline(always)]
     pub fn float(self, value: f32) -> Self {
         self.uint(value.to_bits())
     }
 
     /// A `uvec2`, `uvec3` or `uvec4`.
-    pub fn uints(self, values: impl IntoIterator<Item = u64>) -> Self {
-        values.into_iter().fold(self, Self::uint)
+    #[inline(always)]
+    pub fn uints(mut self, values: impl IntoIterator<Item = u64>) -> Self {
+        values.into_iter().for_each(|value| self.push(value));
+        self
     }
 
     /// An `Address` that the shader reads from; zero for none.
+    #[inline(always)]
     pub fn reads(self, region: impl Into<Option<Region>>) -> Self {
         self.address(region.into(), false)
     }
 
     /// An `Address` that the shader writes to, and may read from; zero for none.
+    #[inline(always)]
     pub fn writes(self, region: impl Into<Option<Region>>) -> Self {
         self.address(region.into(), true)
     }
 
     /// A `Tensor` that the shader reads from; all zero for none.
+    #[inline(always)]
     pub fn input<'a>(self, tensor: impl Into<Option<&'a Tensor>>) -> Self {
         match tensor.into() {
             Some(tensor) => self.reads(tensor.region()).uints(tensor.shape).strides(tensor, 0..4),
@@ -75,16 +87,19 @@ impl Arguments {
     }
 
     /// A `Tensor` that the shader writes to.
+    #[inline(always)]
     pub fn output(self, tensor: &Tensor) -> Self {
         self.writes(tensor.region()).uints(tensor.shape).strides(tensor, 0..4)
     }
 
     /// Strides in bytes. That of a dimension with one element is zero, so such a dimension broadcasts for free.
+    #[inline(always)]
     pub fn strides(self, tensor: &Tensor, axes: std::ops::Range<usize>) -> Self {
         self.uints(axes.map(|axis| if tensor.shape[axis] > 1 { tensor.strides[axis] } else { 0 }))
     }
 
     /// Says whether the memory named last is handed over.
+    #[inline(always)]
     pub fn handed_over(mut self, handed_over: bool) -> Self {
         if let Some(access) = self.accesses.last_mut() {
             access.handed_over |= handed_over;
@@ -92,6 +107,7 @@ impl Arguments {
         self
     }
 
+    #[inline(always)]
     fn address(mut self, region: Option<Region>, writes: bool) -> Self {
         if self.words.len() % 2 == 1 {
             self.words.push(0);

@@ -58,8 +58,9 @@ impl Kernel {
     }
 
     /// Appends several that the op knows to be small.
-    pub fn with_all(self, constants: impl IntoIterator<Item = u64>) -> Self {
-        constants.into_iter().fold(self, |kernel, constant| kernel.with(constant as u32))
+    pub fn with_all(mut self, constants: impl IntoIterator<Item = u64>) -> Self {
+        constants.into_iter().for_each(|constant| self.constants.push(constant as u32));
+        self
     }
 }
 
