@@ -22,6 +22,7 @@ static const double SHORTEST_PASS = 0.004, LONG_PASS = 0.05;
 static const int LATER_PASSES = 4;
 // A card lowers its clock when it has been idle for some seconds, and needs a while to raise it.
 static const double LONGEST_IDLE = 2, WAKING = 0.5;
+static const size_t LONG_UPLOAD = 16 << 20;
 static const int64_t QUANTISED_VALUES = 1 << 16;
 
 __attribute__((constructor)) static void print_at_once(void) { setlinebuf(stdout); }
@@ -38,10 +39,15 @@ static double time_pass(ggml_backend_t backend, struct ggml_cgraph *graph) {
     return now() - start;
 }
 
+static int lock_turn(int how) {
+    const int turn = open(getenv("OPS_TIMER_TURN"), O_RDWR);
+    GGML_ASSERT(turn >= 0 && flock(turn, how) == 0);
+    return turn;
+}
+
 // The file holds the time at which the last turn ended.
 static int take_turn(ggml_backend_t backend, struct ggml_cgraph *graph) {
-    const int turn = open(getenv("OPS_TIMER_TURN"), O_RDWR);
-    GGML_ASSERT(turn >= 0 && flock(turn, LOCK_EX) == 0);
+    const int turn = lock_turn(LOCK_EX);
     double last;
     if (pread(turn, &last, sizeof last, 0) != sizeof last || now() - last > LONGEST_IDLE) {
         for (double busy = 0; busy < WAKING;) busy += time_pass(backend, graph);
@@ -90,6 +96,13 @@ enum ggml_status ggml_backend_graph_compute(ggml_backend_t backend, struct ggml_
     time_case(backend, graph, warmed_nodes - 1);
     warmed_nodes = 0;
     return GGML_STATUS_SUCCESS;
+}
+
+// A long upload would share the card with every pass of another process's turn.
+void ggml_backend_tensor_set(struct ggml_tensor *tensor, const void *data, size_t offset, size_t bytes) {
+    const int turn = bytes >= LONG_UPLOAD ? lock_turn(LOCK_SH) : -1;
+    REAL(ggml_backend_tensor_set)(tensor, data, offset, bytes);
+    if (turn >= 0) close(turn);
 }
 
 // Ends the program's own loop after one round.
