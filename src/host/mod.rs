@@ -5,6 +5,7 @@
 mod back_ends;
 mod dialect;
 mod families;
+mod fingerprint;
 mod library;
 mod measure;
 mod observable;

@@ -9,7 +9,7 @@ use arrayvec::ArrayVec;
 use super::params::Params;
 use super::pieces::Pieces;
 use super::raw::{FLAG_COMPUTE, FLAG_OUTPUT, MAX_SOURCES};
-use super::{Dialect, HostTensor, RawGraph, RawTensor, observable, ops, ops_2023};
+use super::{Dialect, HostTensor, RawGraph, RawTensor, fingerprint, observable, ops, ops_2023};
 use crate::graph::{Graph, Layout, Node, Tensor};
 use crate::ops::Declined;
 
@@ -95,6 +95,15 @@ impl<'a> HostGraph<'a> {
         Ok(Graph { nodes })
     }
 
+    /// Equal only for graphs that read the same, for as long as no buffer is freed.
+    ///
+    /// # Safety
+    /// The host must be a measured one.
+    pub unsafe fn fingerprint(&self, memory: &impl Memory) -> u64 {
+        // SAFETY: as the caller vouches.
+        unsafe { fingerprint::of(self.all_nodes(), self.use_counts, memory) }
+    }
+
     /// The graph as several that run one after another, for hosts whose graphs never come twice.
     pub fn read_in_pieces(&self, memory: &impl Memory) -> Result<Pieces, Unreadable> {
         self.read_nodes(memory, |_, _| {}).map(Pieces::new)
@@ -120,12 +129,15 @@ impl<'a> HostGraph<'a> {
         self.nodes_to_run().filter(|node| node.flags() & FLAG_OUTPUT != 0).chain(self.nodes_to_run().last())
     }
 
-    fn nodes_to_run(&self) -> impl Iterator<Item = HostTensor<'a>> {
+    fn all_nodes(&self) -> impl Iterator<Item = HostTensor<'a>> {
         // SAFETY: these are the graph's nodes.
-        let all = || self.nodes.iter().flatten().map(|&node| unsafe { HostTensor::new(self.dialect, node) });
+        self.nodes.iter().flatten().map(|&node| unsafe { HostTensor::new(self.dialect, node) })
+    }
+
+    fn nodes_to_run(&self) -> impl Iterator<Item = HostTensor<'a>> {
         let is_flagged = |node: &HostTensor| node.flags() & FLAG_COMPUTE != 0;
-        let only_flagged = self.use_counts.is_some() || all().any(|node| is_flagged(&node));
-        all().filter(move |node| !only_flagged || is_flagged(node))
+        let only_flagged = self.use_counts.is_some() || self.all_nodes().any(|node| is_flagged(&node));
+        self.all_nodes().filter(move |node| !only_flagged || is_flagged(node))
     }
 }
 

@@ -118,7 +118,9 @@ unsafe extern "C" fn graph_compute(backend: &Backend, graph: *const RawGraph) ->
         session.report_failure()?;
         // SAFETY: the graph is the host's, and is left alone during the call.
         let (uid, graph) = unsafe { (host().uid(graph), host().graph(&*graph)) };
-        session.engine.compute(uid, || graph.read(session).map_err(Error::from))
+        // SAFETY: a plug-in's host is a measured one.
+        let id = uid.unwrap_or_else(|| unsafe { graph.fingerprint(session) });
+        session.engine.compute(Some(id), || graph.read(session).map_err(Error::from))
     };
     match guard("graph_compute", compute) {
         Ok(()) => SUCCESS,

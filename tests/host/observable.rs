@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_void};
 
 use ggml_vk::graph::Graph;
-use ggml_vk::host::{HostGraph, HostTensor, Memory, Place, RawGraph};
+use ggml_vk::host::{HostGraph, HostTensor, Memory, Place, RawGraph, RawTensor};
 use ggml_vk::ops::Declined;
 
 use crate::HOST;
@@ -179,4 +179,43 @@ fn a_result_that_the_next_piece_reads_is_written() {
     let pieces: Vec<Graph> = b.expand(&[x]).without_counts().read_in_pieces(&AtItsPointer).unwrap().collect();
     let expected = [48, 32].map(|nodes| "-".repeat(nodes - 1) + "O");
     assert_eq!(pieces.iter().map(summary).collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn a_fingerprint_follows_all_that_reading_looks_at() {
+    let builder = Builder::new();
+    let (input, other) = (builder.input(), builder.input());
+    let hidden = builder.relu(input);
+    let result = builder.op(c"ggml_add", &[hidden, input]);
+    builder.expand(&[result]);
+    // SAFETY: the graph is that of a measured host.
+    let fingerprint = || unsafe { HOST.graph(&*(builder.graph as *const RawGraph)).fingerprint(&AtItsPointer) };
+    let first = fingerprint();
+
+    let changes: [&dyn Fn(&mut RawTensor); 9] = [
+        &|tensor| tensor.dtype = F16 as i32,
+        &|tensor| tensor.ne[3] += 1,
+        &|tensor| tensor.nb[3] += 4,
+        &|tensor| tensor.data = tensor.data.wrapping_byte_add(4),
+        &|tensor| tensor.op += 1,
+        &|tensor| tensor.op_params[15] = 1,
+        &|tensor| tensor.flags ^= 2,
+        &|tensor| tensor.view_src = other as *const RawTensor,
+        &|tensor| tensor.src.swap(0, 9),
+    ];
+    for (tensor, count) in [(input, 4), (hidden, 9), (result, 9)] {
+        for (number, change) in changes[..count].iter().enumerate() {
+            // SAFETY: the tensor is live, and nothing else refers to it meanwhile.
+            let edit = |change: &dyn Fn(&mut RawTensor)| unsafe { change(&mut *(tensor as *mut RawTensor)) };
+            // SAFETY: likewise.
+            let before = unsafe { *(tensor as *const RawTensor) };
+            edit(change);
+            assert_ne!(fingerprint(), first, "change {number}");
+            edit(&|tensor| *tensor = before);
+            assert_eq!(fingerprint(), first);
+        }
+    }
+    // The same nodes, of which another back end now reads one.
+    builder.expand(&[builder.relu(hidden)]).split_after(2);
+    assert_ne!(fingerprint(), first);
 }
