@@ -66,6 +66,31 @@ fn recurrences_give_the_same_however_their_rows_are_shared_out() {
 }
 
 #[test]
+fn a_delta_net_gives_the_same_in_chunks() {
+    for (size, heads, tokens, sequences, snapshots) in [(64, 2, 85, 2, 3), (128, 1, 64, 1, 1)] {
+        assert_same_on_all_cards(1e-10, |rig| {
+            let mut between = |shape: [u64; 4], low: f32, high: f32| {
+                let values =
+                    Vec::from_iter((0..shape.iter().product()).map(|_: u64| low + (high - low) * rig.random.f32()));
+                rig.tensor_of(DType::F32, shape, &values)
+            };
+            let (shared, scalars) = ([size, 1, tokens, sequences], [1, heads, tokens, sequences]);
+            let sources = [
+                between(shared, -0.15, 0.15),
+                between(shared, -0.1, 0.15),
+                between([size, heads, tokens, sequences], -1.0, 5.0),
+                between(scalars, -0.1, 0.0),
+                between(scalars, 0.0, 1.0),
+                between([size, size, heads, sequences], -1.0, 1.0),
+            ];
+            let dst = rig.tensor(DType::F32, [size * heads, (tokens + snapshots * size) * sequences, 1, 1]);
+            rig.compute(&[node(Op::Sequence(SequenceOp::DeltaNet { snapshots: snapshots as u32 }), dst, &sources)]);
+            rig.floats(&dst)
+        });
+    }
+}
+
+#[test]
 fn the_hadamard_transform_undoes_itself() {
     let mut rig = Rig::new(1);
     for length in [4, 64, 1024] {

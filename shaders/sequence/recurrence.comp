@@ -21,6 +21,10 @@ layout(constant_id = 9) const bool STATE_IN_QUADS = true;
 layout(constant_id = 10) const bool VECTORS_IN_QUADS = true;
 // How many tokens are unrolled, so that one's loads and output overlap the sums that the next waits for.
 layout(constant_id = 11) const uint TURN = 4;
+layout(constant_id = 12) const uint HEADS = 32;
+layout(constant_id = 13) const uint HEAD_ROWS = 128;
+// Mamba's heads that share keys run as one, in which each has this many rows.
+layout(constant_id = 14) const uint ROWS_PER_GATE = 128;
 
 // DELTA's third is how strongly it writes. RWKV7's last two read the old state and write back what they read.
 const uint KEY = 0, QUERY = 1, GATE = 2, THIRD = 3, FOURTH = 4;
@@ -41,13 +45,9 @@ ARGUMENTS(
     Address outputs;
     Address last_states;
     uint stored_states;
-    uint rows;
-    uint heads;
     uint tokens;
     uint sequences;
     uint snapshots;
-    // Mamba's heads that share keys run as one, in which each has this many rows.
-    uint rows_per_gate;
     float scale;
     // The tokens that this dispatch takes. It leaves its state in the first snapshot, where the next finds it.
     uint first_token;
@@ -79,15 +79,19 @@ uint own_row(uint r) { return first_row + row_in_group(r); }
 
 uint own_column(uint quad) { return 4 * (quad * LANES + THREAD % LANES); }
 
-Address start_of(Stream stream) { return advance(stream.at, uvec3(head % stream.heads, 0, sequence), stream.stride); }
+Address start_of(Stream stream) {
+    uint own_head = head;
+    [[dont_flatten]] if (head >= stream.heads) own_head %= stream.heads;
+    return advance(stream.at, uvec3(own_head, 0, sequence), stream.stride);
+}
 
 // A workgroup has at least as many invocations as rows, so each always loads the same row.
 void find_streams() {
-    uint row = min(first_row + THREAD % GROUP_ROWS, args.rows - 1);
+    uint row = min(first_row + THREAD % GROUP_ROWS, HEAD_ROWS - 1);
     [[unroll]] for (uint v = 0; v < 5; v++) {
         if (v < VECTORS || v <= (RULE == DELTA ? THIRD : GATE)) stream_starts[v] = start_of(args.streams[v]);
     }
-    if (RULE == MAMBA) stream_starts[GATE] += 4 * (row / args.rows_per_gate);
+    if (RULE == MAMBA) stream_starts[GATE] += 4 * (row / ROWS_PER_GATE);
     value_start = start_of(args.values) + 4 * row;
 }
 
@@ -142,16 +146,16 @@ vec4 staged(uint vector, uint token, uint quad) {
 
 // RWKV6 and gated linear attention store their states column by column.
 Address state_address(Address states, uint number, uint row, uint column) {
-    uint offset = RULE == RWKV6 || RULE == GATED_LINEAR ? column * args.rows + row : row * COLUMNS + column;
-    return advance(states, number * args.heads + head, 4 * args.rows * COLUMNS) + 4 * offset;
+    uint offset = RULE == RWKV6 || RULE == GATED_LINEAR ? column * HEAD_ROWS + row : row * COLUMNS + column;
+    return advance(states, number * HEADS + head, 4 * HEAD_ROWS * COLUMNS) + 4 * offset;
 }
 
 void load_state() {
     bool numbered = RULE == MAMBA && args.first_token == 0;
     uint number = numbered ? min(U32(args.state_numbers + 4 * sequence).v, args.stored_states - 1) : sequence;
     [[unroll]] for (uint i = 0; i < ROWS * QUADS; i++) {
-        uint row = min(own_row(i / QUADS), args.rows - 1), column = own_column(i % QUADS);
-        uint first_constant = (head * args.rows + row) / args.rows_per_gate * CONSTANTS;
+        uint row = min(own_row(i / QUADS), HEAD_ROWS - 1), column = own_column(i % QUADS);
+        uint first_constant = (head * HEAD_ROWS + row) / ROWS_PER_GATE * CONSTANTS;
         state[i] = vec4(0);
         if (STATE_IN_QUADS && column < COLUMNS) {
             state[i] = F32x4(state_address(args.first_states, number, row, column)).v;
@@ -170,7 +174,7 @@ void store_state(uint snapshot) {
     uint number = snapshot * args.sequences + sequence;
     [[unroll]] for (uint i = 0; i < ROWS * QUADS; i++) {
         uint row = own_row(i / QUADS), column = own_column(i % QUADS);
-        if (row >= args.rows || column >= COLUMNS) continue;
+        if (row >= HEAD_ROWS || column >= COLUMNS) continue;
         if (STATE_IN_QUADS) F32x4(state_address(args.last_states, number, row, column)).v = state[i];
         [[unroll]] for (uint c = 0; c < 4; c++) {
             if (!STATE_IN_QUADS && column + c < COLUMNS) {
@@ -240,16 +244,16 @@ void step_chunk(uint first_token) {
 void store_outputs(uint first_token) {
     [[unroll]] for (uint i = 0; i < ROW_LOADS; i++) {
         uint slot = i * THREADS + THREAD, token = first_token + slot / GROUP_ROWS, row = first_row + slot % GROUP_ROWS;
-        if (slot >= ROW_SLOTS || token >= args.tokens || row >= args.rows) continue;
+        if (slot >= ROW_SLOTS || token >= args.tokens || row >= HEAD_ROWS) continue;
         float sum = 0;
         [[unroll]] for (uint lane = 0; lane < LANES; lane++) sum += output_terms[lane][slot];
-        uint element = ((sequence * args.tokens + token) * args.heads + head) * args.rows + row;
+        uint element = ((sequence * args.tokens + token) * HEADS + head) * HEAD_ROWS + row;
         F32(args.outputs + 4 * element).v = sum * args.scale;
     }
 }
 
 void main() {
-    uvec3 job = unflatten(GROUP, uvec3(ceil_div(args.rows, GROUP_ROWS), args.heads, args.sequences));
+    uvec3 job = unflatten(GROUP, uvec3(ceil_div(HEAD_ROWS, GROUP_ROWS), HEADS, args.sequences));
     first_row = job.x * GROUP_ROWS;
     head = job.y;
     sequence = job.z;
@@ -259,7 +263,7 @@ void main() {
     [[dont_unroll]] for (uint first = args.first_token; first < args.end_token; first += CHUNK) {
         stage_chunk();
         barrier();
-        fetch_chunk(first + CHUNK);
+        if (CHUNK > 1 || first + 1 < args.end_token) fetch_chunk(first + CHUNK);
         step_chunk(first);
         barrier();
         store_outputs(first);
