@@ -19,16 +19,22 @@ void main() {
     uvec4 corner = uvec4(0, 0, 0, GROUP);
     [[unroll]] for (uint axis = 0; axis < 3; axis++) corner[axis] = peel(corner.w, args.extents[axis]);
     corner.xy *= SIDE;
+    uint along = THREAD % SIDE, line = THREAD / SIDE, words[SIDE / LINES];
+    uvec3 row = uvec3(min(corner.y + along, args.dst.shape.y - 1), corner.zw);
+    Address first = row_address(args.first, row), second = row_address(args.second, row);
+    second -= Address(args.first.shape.x) * args.second.stride.x;
     [[unroll]] for (uint i = 0; i < SIDE / LINES; i++) {
-        uvec2 place = uvec2(THREAD / SIDE + i * LINES, THREAD % SIDE);
-        uvec4 index = uvec4(min(corner.xy + place, args.dst.shape.xy - 1), corner.zw);
-        Address in_second = element_address(args.second, index - uvec4(args.first.shape.x, 0, 0, 0));
-        tile[place.x][place.y] = U32(index.x < args.first.shape.x ? element_address(args.first, index) : in_second).v;
+        uint x = min(corner.x + line + i * LINES, args.dst.shape.x - 1);
+        bool in_first = x < args.first.shape.x;
+        words[i] = U32(advance(in_first ? first : second, x, in_first ? args.first.stride.x : args.second.stride.x)).v;
     }
+    [[unroll]] for (uint i = 0; i < SIDE / LINES; i++) tile[line + i * LINES][along] = words[i];
     barrier();
-    [[unroll]] for (uint i = 0; i < SIDE / LINES; i++) {
-        uvec2 place = uvec2(THREAD % SIDE, THREAD / SIDE + i * LINES);
-        uvec4 index = uvec4(corner.xy + place, corner.zw);
-        if (all(lessThan(index.xy, args.dst.shape.xy))) U32(element_address(args.dst, index)).v = tile[place.x][place.y];
+
+    corner.xy += uvec2(along, line);
+    if (corner.x >= args.dst.shape.x) return;
+    Address dst = element_address(args.dst, corner);
+    [[unroll]] for (uint y = 0; y < SIDE; y += LINES) {
+        if (corner.y + y < args.dst.shape.y) U32(advance(dst, y, args.dst.stride.y)).v = tile[along][line + y];
     }
 }

@@ -1,10 +1,10 @@
 // Copies between tensors that are dense along different axes, a tile at a time through shared memory. `dst` is dense
-// along x and `src` along y. The walk's first two axes step over tiles, along x and y unless `y_first`.
+// along x and `src` along y. The walk's first two axes step over tiles.
 #include "lib/kernel.glsl"
 
 #define OPERANDS 2
 #define PICKING 0
-#define OWN_ARGUMENTS uvec2 extent; uint src_x_stride; uint dst_y_stride; uint y_first;
+#define OWN_ARGUMENTS uvec2 extent; uint src_x_stride; uint dst_y_stride;
 #include "map/walk.glsl"
 
 layout(constant_id = 4) const uint DST_TYPE = TYPE_F32;
@@ -17,9 +17,9 @@ shared float tile[SIDE][SIDE + 1];
 void main() {
     Item item = locate(GROUP);
     uint number = GROUP;
-    uvec2 tiles_before;
-    [[unroll]] for (uint axis = 0; axis < 2; axis++) tiles_before[axis] = peel(number, args.axes[axis].extent);
-    uvec2 left = args.extent - SIDE * (args.y_first != 0 ? tiles_before.yx : tiles_before);
+    uvec2 left = args.extent;
+    left.x -= SIDE * peel(number, args.axes[0].extent);
+    left.y -= SIDE * peel(number, args.axes[1].extent);
 
     uint along = THREAD % SIDE;
     Address src = advance(item.at[1], min(along, left.y - 1), element_bytes(SRC_TYPE));

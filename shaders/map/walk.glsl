@@ -32,18 +32,20 @@ struct Item {
     bool has_row;
 };
 
+void step_along(Axis axis, inout uint number, inout Item item) {
+    uint coordinate = peel(number, axis.extent);
+    [[unroll]] for (uint i = 0; i < PLACES; i++) item.at[i] = advance(item.at[i], coordinate, axis.stride[i]);
+}
+
 Item locate(uint number) {
     Item item;
     item.wanted = number < args.items;
     item.has_row = true;
     number = min(number, args.items - 1);
     [[unroll]] for (uint i = 0; i < PLACES; i++) item.at[i] = args.start[i];
-    for (uint axis = 0; axis < args.rank; axis++) {
-        uint coordinate = peel(number, args.axes[axis].extent);
-        [[unroll]] for (uint i = 0; i < PLACES; i++) {
-            item.at[i] = advance(item.at[i], coordinate, args.axes[axis].stride[i]);
-        }
-    }
+    // Most walks have one axis, whose arguments then need no index.
+    step_along(args.axes[0], number, item);
+    for (uint axis = 1; axis < args.rank; axis++) step_along(args.axes[axis], number, item);
 #if PICKING
     uint row = U32(item.at[OPERANDS]).v;
     item.has_row = row < args.pickable_rows && (!LONG_NUMBERS || U32(item.at[OPERANDS] + 4).v == 0);

@@ -21,6 +21,7 @@ ARGUMENTS(
 
 // A row takes all of the workgroup's subgroups, or at most one.
 const bool ACROSS_SUBGROUPS = LENGTH > 4 * SUBGROUP_SIZE * QUADS;
+const uint ROW_LANES = LENGTH / 4 < SUBGROUP_SIZE ? LENGTH / 4 : SUBGROUP_SIZE;
 shared vec4 exchange[ACROSS_SUBGROUPS ? THREADS : 1];
 
 vec4 values[QUADS];
@@ -34,17 +35,15 @@ float sign_of(uint bits) { return bitCount(bits) % 2 == 0 ? 1.0 : -1.0; }
 vec4 within_subgroup(vec4 quad) {
     quad = quad.xxzz + vec4(1, -1, 1, -1) * quad.yyww;
     quad = quad.xyxy + vec4(1, 1, -1, -1) * quad.zwzw;
-    [[unroll]] for (uint bit = 0; bit < 7; bit++) {
-        if (1u << bit >= min(SUBGROUP_SIZE, LENGTH / 4)) continue;
-        quad = subgroupShuffleXor(quad, 1u << bit) + sign_of(gl_SubgroupInvocationID & 1u << bit) * quad;
+    [[unroll]] for (uint bit = 1; bit < ROW_LANES; bit *= 2) {
+        quad = subgroupShuffleXor(quad, bit) + sign_of(gl_SubgroupInvocationID & bit) * quad;
     }
     return quad;
 }
 
-void across_quads() {
-    [[unroll]] for (uint bit = 0; bit < 3; bit++) [[unroll]] for (uint i = 0; i < QUADS; i++) {
-        uint other = (i | 1u << bit) % QUADS;
-        if (other == i) continue;
+void across_quads(uint bit) {
+    [[unroll]] for (uint pair = 0; pair < QUADS / 2; pair++) {
+        uint i = 2 * pair - pair % bit, other = (i + bit) % QUADS;
         vec4 low = values[i], high = values[other];
         values[i] = low + high;
         values[other] = low - high;
@@ -70,7 +69,9 @@ void main() {
     }
     [[unroll]] for (uint i = 0; i < QUADS; i++) values[i] = await_again(SRC_HANDED_OVER, places[i], values[i]);
     [[unroll]] for (uint i = 0; i < QUADS; i++) values[i] = within_subgroup(args.scale * values[i]);
-    across_quads();
+    if (QUADS > 1) across_quads(1);
+    if (QUADS > 2) across_quads(2);
+    if (QUADS > 4) across_quads(4);
     [[unroll]] for (uint i = 0; i < QUADS; i++) {
         if (ACROSS_SUBGROUPS) values[i] = across_subgroups(values[i]);
         if (own_quad(i) < args.quads) publish(DST_HANDED_OVER, advance(args.dst, own_quad(i), 16), values[i]);

@@ -5,7 +5,8 @@
 #define NEIGHBOURING_COLUMNS
 #include "rowwise/team.glsl"
 
-layout(constant_id = 2) const uint STEPS = 4;
+// As many as one scan takes.
+const uint STEPS = 4;
 
 void main() {
     Team team = find_team();
@@ -19,12 +20,14 @@ void main() {
         for (uint part = LANE; part < team.part; part += LANES) before += F32(part_sums + 4 * part).v;
         before = team_sum(before);
     }
+    vec4 own_sums, step_sums;
     [[unroll]] for (uint step = 0; step < STEPS; step++) {
-        if (4 * LANES * step >= args.part_length) continue;
-        vec4 sums = values[step];
-        [[unroll]] for (uint i = 1; i < 4; i++) sums[i] += sums[i - 1];
-        vec2 scanned = team_scan(sums.w);
-        store_step(team, step, TYPE_F32, row_address(args.dst, team.row), before + scanned.x + sums);
-        before += scanned.y;
+        [[unroll]] for (uint i = 1; i < 4; i++) values[step][i] += values[step][i - 1];
+        own_sums[step] = values[step].w;
+    }
+    vec4 earlier = team_scan(own_sums, step_sums);
+    [[unroll]] for (uint step = 0; step < STEPS; step++) {
+        store_step(team, step, TYPE_F32, row_address(args.dst, team.row), before + earlier[step] + values[step]);
+        before += step_sums[step];
     }
 }

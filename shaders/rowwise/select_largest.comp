@@ -1,5 +1,5 @@
-// TOP_K and ARGMAX. A team finds the `count` largest values of its part, by bisecting for a rank that
-// parts them from the rest. While a row has several parts, the values go to `dst_values` for another round.
+// TOP_K and ARGMAX. A team finds the `count` largest values of its part, by searching for a rank that parts them from
+// the rest. While a row has several parts, the values go to `dst_values` for another round.
 // The workgroup is one team or one subgroup, so all of it ends the search together.
 #include "lib/kernel.glsl"
 #include "rowwise/keys.glsl"
@@ -8,6 +8,9 @@
 #include "rowwise/team.glsl"
 
 layout(constant_id = 2) const uint STEPS = 4;
+// As `ops::rowwise::select::Search`.
+const uint ONE = 0, BISECTING = 1, BY_DIGITS = 2;
+layout(constant_id = 3) const uint SEARCH = BISECTING;
 
 const uint ABSENT = ~0u;
 
@@ -33,8 +36,11 @@ uint own_least() {
     return min(min(least.x, least.y), min(least.z, least.w));
 }
 
+uint team_least() { return ~team_max(~own_least()); }
+
 // Of equal values, the last wins.
-void select_one(Team team, uint rank) {
+void select_one(Team team) {
+    uint rank = team_least();
     uvec4 last = uvec4(0);
     [[unroll]] for (uint step = 0; step < STEPS; step++) {
         last = mix(last, step_columns(team, step), equal(ranks[step], uvec4(rank)));
@@ -43,9 +49,11 @@ void select_one(Team team, uint rank) {
     if (team.exists && LANE == 0) select_column(team, 0, column, rank);
 }
 
-void select_several(Team team, uint least) {
-    // At most `wanted` ranks lie below the limit, and any that are missing equal it.
-    uint wanted = min(args.count, team.end - team.first), limit = least, below = 0;
+// What a search finds: `below` ranks, no more than are wanted, lie below the limit, and any that are missing equal it.
+uint limit, below;
+
+void bisect(uint wanted) {
+    limit = team_least();
     // At least `wanted` lie up to here. With as many invocations, the worst of their best is near.
     uint highest = min(team_max(args.count <= LANES ? own_least() : ABSENT), ABSENT - 1);
     while (!subgroupAll(below == wanted || limit == highest)) {
@@ -55,8 +63,41 @@ void select_several(Team team, uint least) {
         limit = raise ? middle : limit;
         below = raise ? found : below;
     }
+}
+
+const uint DIGITS = 256;
+shared uint digit_counts[DIGITS];
+shared uvec2 found_digit;
+
+// Finds the last wanted rank a byte at a time, from the highest. The team has an invocation for each digit.
+void search_by_digits(uint wanted) {
+    limit = 0;
+    [[dont_unroll]] for (int shift = 24; shift >= 0; shift -= 8) {
+        if (THREAD < DIGITS) digit_counts[THREAD] = 0;
+        barrier();
+        [[unroll]] for (uint step = 0; step < STEPS; step++) [[unroll]] for (uint i = 0; i < 4; i++) {
+            uint digit = (ranks[step][i] ^ limit) >> shift;
+            if (digit < DIGITS && ranks[step][i] != ABSENT) atomicAdd(digit_counts[digit], 1);
+        }
+        barrier();
+        vec4 unused;
+        uint own = THREAD < DIGITS ? digit_counts[THREAD] : 0, before = below + uint(team_scan(vec4(own), unused).x);
+        if (before < wanted && wanted <= before + own) found_digit = uvec2(THREAD, before);
+        barrier();
+        limit |= found_digit.x << shift;
+        below = found_digit.y;
+    }
+}
+
+void select_several(Team team) {
+    uint wanted = min(args.count, team.end - team.first);
+    below = 0;
+    if (SEARCH == BY_DIGITS) search_by_digits(wanted);
+    else if (args.count == args.row_length) limit = ABSENT - 1;
+    else bisect(wanted);
     uint own = own_below(limit), own_ties = own_below(limit + 1) - own;
-    uint place = uint(team_scan(own).x), tie_place = below + uint(team_scan(own_ties).x);
+    vec4 totals, earlier = team_scan(vec4(own, own_ties, 0, 0), totals);
+    uint place = uint(earlier.x), tie_place = uint(totals.x + earlier.y);
     [[unroll]] for (uint i = 0; i < 4 * STEPS; i++) {
         uint rank = ranks[i / 4][i % 4];
         if (rank > limit || (rank == limit && tie_place >= wanted)) continue;
@@ -74,7 +115,6 @@ void main() {
         [[unroll]] for (uint i = 0; i < 4; i++) ranks[step][i] = min(rank_of(values[step][i], true), ABSENT - 1);
         ranks[step] = mix(uvec4(ABSENT), ranks[step], step_exists(team, step));
     }
-    uint least = ~team_max(~own_least());
-    if (args.count == 1) select_one(team, least);
-    else select_several(team, least);
+    if (SEARCH == ONE) select_one(team);
+    else select_several(team);
 }

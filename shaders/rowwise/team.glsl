@@ -118,21 +118,28 @@ TEAM_REDUCTION(float, team_max, max, subgroupMax, -INFINITY, floatBitsToUint, ui
 TEAM_REDUCTION(uint, team_sum, ADDED, subgroupAdd, 0, uint, uint)
 TEAM_REDUCTION(uint, team_max, max, subgroupMax, 0, uint, uint)
 
-// The sum over the team's earlier invocations, and over all of them.
-vec2 team_scan(float value) {
+shared vec4 subgroup_scans[SUBGROUPS];
+
+// The sums over the team's earlier invocations; and in `totals`, over all of them.
+vec4 team_scan(vec4 values, out vec4 totals) {
     uint own = THREAD % SUBGROUP_SIZE, width = min(LANES, SUBGROUP_SIZE), place = own & width - 1;
     for (uint step = 1; step < width; step *= 2) {
-        float earlier = subgroupShuffle(value, own - min(step, place));
-        value += place >= step ? earlier : 0;
+        vec4 earlier = subgroupShuffle(values, own - min(step, place));
+        values += place >= step ? earlier : vec4(0);
     }
-    float before = subgroupShuffle(value, own - min(1, place));
-    before = place > 0 ? before : 0;
-    if (LANES <= SUBGROUP_SIZE) return vec2(before, subgroupShuffle(value, own | width - 1));
-    share_subgroup_total(floatBitsToUint(value));
-    vec2 sums = vec2(0);
+    vec4 before = subgroupShuffle(values, own - min(1, place));
+    before = place > 0 ? before : vec4(0);
+    totals = subgroupShuffle(values, own | width - 1);
+    if (LANES <= SUBGROUP_SIZE) return before;
+    barrier();
+    if (own == 0) subgroup_scans[THREAD / SUBGROUP_SIZE] = totals;
+    barrier();
+    vec4 earlier = vec4(0), all = vec4(0);
     for (uint i = own; i < LANES / SUBGROUP_SIZE; i += SUBGROUP_SIZE) {
-        float total = uintBitsToFloat(team_subgroup_total(i));
-        sums += vec2(i < LANE / SUBGROUP_SIZE ? total : 0, total);
+        vec4 total = subgroup_scans[(THREAD - LANE) / SUBGROUP_SIZE + i];
+        earlier += i < LANE / SUBGROUP_SIZE ? total : vec4(0);
+        all += total;
     }
-    return vec2(before, 0) + subgroupAdd(sums);
+    totals = subgroupAdd(all);
+    return before + subgroupAdd(earlier);
 }

@@ -158,7 +158,11 @@ impl Operands {
             .uints([dst.pixels(), dst.count, dst.channels, steps, part_steps]);
         let emulated = out.target.matrices == Matrices::EmulatedFragments;
         let kernel = Kernel::new(Shader::FragmentConvolution { emulated }, THREADS);
-        let kernel = kernel.with(tiling.position_blocks).with(tiling.channel_blocks).with(tiling.channel_warps);
+        let kernel = kernel
+            .with(tiling.position_blocks)
+            .with(tiling.channel_blocks)
+            .with(tiling.channel_warps)
+            .with(tiling.steps_at_once);
         out.dispatch_costing(self.cost(), kernel, tiles * parts, arguments)?;
         if parts > 1 { sum_repeats(&sums, &results, out) } else { Ok(()) }
     }
@@ -170,18 +174,24 @@ struct Tiling {
     position_blocks: u32,
     channel_blocks: u32,
     channel_warps: u32,
+    steps_at_once: u32,
 }
 
 impl Tiling {
     /// Large tiles load the least for each product, if there are enough of them to fill the device.
     fn choose(dst: &Image, out: &Emitter) -> Self {
         let channel_blocks = dst.channels.div_ceil(8).next_power_of_two().min(8) as u32;
-        let large = Self { position_blocks: 4, channel_blocks, channel_warps: if dst.channels > 64 { 2 } else { 1 } };
+        let large = Self {
+            position_blocks: 4,
+            channel_blocks,
+            channel_warps: if dst.channels > 64 { 2 } else { 1 },
+            steps_at_once: 1,
+        };
         if large.count(dst) >= out.target.cores.into() {
             return large;
         }
         let channel_warps = if dst.channels > 32 { 2 } else { 1 };
-        Self { position_blocks: 2, channel_blocks: channel_blocks.min(4), channel_warps }
+        Self { position_blocks: 2, channel_blocks: channel_blocks.min(4), channel_warps, steps_at_once: 4 }
     }
 
     fn channels(self) -> u64 {

@@ -25,7 +25,7 @@ pub fn resize(node: &Node, filter: Filter, align_corners: bool, out: &mut Emitte
         let tent = |scale: f32| (2.0 / scale).max(2.0) as u64 + 1;
         Each::ensure_loops(&Vec::from_iter(scales.clone().take(2).map(tent)), out)?;
     }
-    let each = Each::new(Shader::Resample, Some(src), dst)?.with(filter as u32);
+    let each = Each::new(Shader::Resample, Some(src), dst, out.target)?.with(filter as u32);
     each.dispatch(out, |own| {
         scales.fold(own, |own, scale| own.float(scale)).float(if align_corners { 0.0 } else { 0.5 })
     })
@@ -65,7 +65,9 @@ fn pool_at_once(src: &Tensor, pool: Pool, dst: &Tensor, out: &mut Emitter) -> Re
         );
     }
     Each::ensure_loops(&pool.taps.map(u64::from), out)?;
-    Each::new(Shader::Pool, Some(src), dst)?.with(pool.kind as u32).dispatch(out, |own| own.uints(words(pool)))
+    Each::new(Shader::Pool, Some(src), dst, out.target)?
+        .with(pool.kind as u32)
+        .dispatch(out, |own| own.uints(words(pool)))
 }
 
 /// Wide windows that lie within rows, as the rows of a tensor; and the results as a column beside it.

@@ -1,4 +1,5 @@
 //! Transposed convolutions: a product gives each position its patch, and then the patches are added where they overlap.
+//! Small ones run directly.
 
 use super::ensure_modest;
 use crate::graph::{DType, Node, Tensor};
@@ -10,6 +11,9 @@ use crate::ops::{Declined, Emitter, contiguous, ensure, ensure_shapes, sources};
 
 /// Sees a tensor that lacks a y axis, and has no use for its last, as one whose y has one place.
 const INSERTING_Y: [usize; 4] = [0, 3, 1, 2];
+/// The direct kernel is the faster up to this many terms in a sum, and in all of a core's sums.
+const MOST_DIRECT_TERMS: u64 = 256;
+const DIRECT_TERMS_PER_CORE: u64 = 1 << 17;
 
 pub fn convolve(node: &Node, dimensions: u32, stride: u32, out: &mut Emitter) -> Result<(), Declined> {
     let [weights, image] = sources(node)?;
@@ -22,6 +26,13 @@ pub fn convolve(node: &Node, dimensions: u32, stride: u32, out: &mut Emitter) ->
     ensure_shapes((1..1 << 31).contains(&weights.elements()))?;
     let (size, pixels) = (taps_x * taps_y * channels, width * height);
     ensure(size * pixels * count < 1 << 30, "its patches take 4 GiB or more")?;
+    ensure_modest([taps_x, taps_y, stride.into()])?;
+    ensure_shapes(stride > 0 && dst.shape[2..] == [channels, count])?;
+    let terms = inputs * taps_x.div_ceil(stride.into()) * taps_y.div_ceil(stride.into());
+    if terms <= MOST_DIRECT_TERMS && terms * dst.elements() <= DIRECT_TERMS_PER_CORE * u64::from(out.target.cores) {
+        let each = Each::new(Shader::DirectTransposed, Some(&image), &dst, out.target)?.with(weights.dtype as u32);
+        return each.dispatch(out, |own| own.input(&weights).uints(divisor(stride.into())));
+    }
 
     let by_input =
         |tensor: Tensor, shape| Tensor::contiguous(tensor.dtype, shape, tensor.address).permuted([1, 0, 2, 3]);
@@ -52,6 +63,6 @@ fn overlap_add(
     ensure_shapes(stride > 0 && (1..1 << 31).contains(&patches.elements()) && dst.elements() < 1 << 30)?;
     ensure_shapes(patches.shape[0] == taps[0] * taps[1] * dst.shape[2] && patches.shape[3] == dst.shape[3])?;
     Each::ensure_loops(&taps.map(|taps| taps.div_ceil(stride.into())), out)?;
-    let each = Each::new(Shader::OverlapAdd, Some(patches), dst)?;
+    let each = Each::new(Shader::OverlapAdd, Some(patches), dst, out.target)?;
     each.dispatch(out, |own| own.uints(taps).uints(divisor(stride.into())).uint(padding))
 }

@@ -11,6 +11,8 @@ use crate::kernel::{Arguments, Kernel, Shader, Target};
 
 const THREADS: u32 = 128;
 const BATCH: u32 = 4;
+/// So few elements are done soonest by an invocation each, and with the shortest code.
+const FEW_PER_CORE: u64 = 512;
 /// From this length on, an invocation's elements can lie in one row while its neighbours' still fill cache lines.
 const LONG_ROW: u64 = 128;
 
@@ -22,22 +24,23 @@ pub struct Each {
 }
 
 impl Each {
-    pub fn new(shader: Shader, src: Option<&Tensor>, dst: &Tensor) -> Result<Self, Declined> {
+    pub fn new(shader: Shader, src: Option<&Tensor>, dst: &Tensor, target: &Target) -> Result<Self, Declined> {
         for tensor in src.into_iter().chain([dst]) {
             ensure_plain(tensor)?;
             ensure(tensor.dtype.is_float(), "it has no kernel for these types")?;
         }
         ensure_divisible(dst.elements())?;
         let src_type = src.map_or(DType::F32, |src| src.dtype);
-        let in_one_row = dst.shape[0] >= LONG_ROW;
-        let [along_row, across_rows] = if in_one_row { [BATCH, 1] } else { [1, BATCH] };
+        let batch = if dst.elements() > FEW_PER_CORE * u64::from(target.cores) { BATCH } else { 1 };
+        let in_one_row = batch == 1 || dst.shape[0] >= LONG_ROW;
+        let [along_row, across_rows] = if in_one_row { [batch, 1] } else { [1, batch] };
         let extents = [dst.shape[0].div_ceil(along_row.into()), dst.shape[1], dst.shape[2]];
         let items = extents[0] * dst.rows();
         Ok(Self {
             kernel: Kernel::new(shader, THREADS)
                 .with(dst.dtype as u32)
                 .with(src_type as u32)
-                .with(BATCH)
+                .with(batch)
                 .with(in_one_row),
             groups: items.div_ceil((across_rows * THREADS).into()),
             arguments: Arguments::new().output(dst).input(src).uints(extents.into_iter().flat_map(divisor)).uint(items),

@@ -1,7 +1,7 @@
 //! Ops that fetch each element from another place.
 
 use super::{Each, THREADS};
-use crate::graph::{Binary, DType, Edge, Node, Tensor};
+use crate::graph::{Binary, DType, Edge, Node, Patch, Tensor};
 use crate::kernel::{Arguments, Kernel, Shader};
 use crate::ops::divisor::{divisor, ensure_divisible};
 use crate::ops::map::arithmetic::combine;
@@ -18,7 +18,7 @@ pub fn shift(node: &Node, offsets: [i32; 4], edge: Edge, out: &mut Emitter) -> R
         Edge::Wrap => -(-i64::from(offset)).rem_euclid(extent.cast_signed()) as i32,
         _ => offset,
     });
-    let each = Each::new(Shader::Shift, Some(src), &node.dst)?.with(edge as u32);
+    let each = Each::new(Shader::Shift, Some(src), &node.dst, out.target)?.with(edge as u32);
     each.dispatch(out, |own| offsets.fold(own, |own, offset| own.int(offset)))
 }
 
@@ -31,7 +31,7 @@ pub fn concatenate(
 ) -> Result<(), Declined> {
     ensure_plain(second)?;
     let offset = (0..4).map(|other| if other == axis { first.shape[axis] } else { 0 });
-    Each::new(Shader::Concatenate, Some(first), dst)?.dispatch(out, |own| own.input(second).uints(offset))
+    Each::new(Shader::Concatenate, Some(first), dst, out.target)?.dispatch(out, |own| own.input(second).uints(offset))
 }
 
 /// The same along x, for F32 and a second source that is dense along y.
@@ -48,6 +48,19 @@ pub fn concatenate_turned([first, second]: [&Tensor; 2], dst: &Tensor, out: &mut
     )
 }
 
+/// The caller has checked that `piece` lies within the contiguous F32 result, at these `steps` of `patch.comp`.
+pub fn patch(
+    [base, piece]: [&Tensor; 2],
+    patch: Patch,
+    steps: [u64; 3],
+    dst: &Tensor,
+    out: &mut Emitter,
+) -> Result<(), Declined> {
+    ensure_plain(piece)?;
+    let each = Each::new(Shader::Patch, Some(base), dst, out.target)?.with(patch.adds);
+    each.dispatch(out, |own| own.input(piece).uint(patch.offset / 4).uints(steps.into_iter().flat_map(divisor)))
+}
+
 /// The sum of the blocks of `src` that have the shape of `dst`.
 pub fn sum_repeats(src: &Tensor, dst: &Tensor, out: &mut Emitter) -> Result<(), Declined> {
     ensure_shapes((0..4).all(|axis| src.shape[axis].is_multiple_of(dst.shape[axis]) && src.shape[axis] < 1 << 31))?;
@@ -55,12 +68,12 @@ pub fn sum_repeats(src: &Tensor, dst: &Tensor, out: &mut Emitter) -> Result<(), 
     loop {
         let repeats = [0, 1, 2, 3].map(|axis| blocks.shape[axis].div_ceil(dst.shape[axis]));
         if repeats.iter().product::<u64>() <= MOST_REPEATS {
-            return Each::new(Shader::SumRepeats, Some(&blocks), dst)?.dispatch(out, |own| own);
+            return Each::new(Shader::SumRepeats, Some(&blocks), dst, out.target)?.dispatch(out, |own| own);
         }
         let (longest, mut shape) = ((0..4).max_by_key(|&axis| repeats[axis]).unwrap_or(0), blocks.shape);
         shape[longest] = dst.shape[longest] * repeats[longest].div_ceil(MOST_REPEATS);
         let sums = out.temporary(DType::F32, shape);
-        Each::new(Shader::SumRepeats, Some(&blocks), &sums)?.dispatch(out, |own| own)?;
+        Each::new(Shader::SumRepeats, Some(&blocks), &sums, out.target)?.dispatch(out, |own| own)?;
         blocks = sums;
     }
 }
@@ -77,7 +90,7 @@ pub fn sum_numbered_rows(node: &Node, out: &mut Emitter) -> Result<(), Declined>
     let sum = |first: u64, sums: &Tensor, out: &mut Emitter| {
         let [rows, numbers] =
             [(rows, 1), (numbers, 0)].map(|(all, axis)| all.slice(axis, first, most.min(count - first)));
-        Each::new(Shader::SumNumberedRows, Some(&rows), sums)?.dispatch(out, |own| own.input(&numbers))
+        Each::new(Shader::SumNumberedRows, Some(&rows), sums, out.target)?.dispatch(out, |own| own.input(&numbers))
     };
     sum(0, dst, out)?;
     for first in (most..count).step_by(most as usize) {

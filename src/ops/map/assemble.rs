@@ -34,6 +34,9 @@ pub fn patch(node: &Node, patch: Patch, out: &mut Emitter) -> Result<(), Decline
     ensure(end.is_some_and(|end| end <= dst.region().bytes), "its patch reaches outside the result")?;
     ensure(!overlaps_itself(&place), "the rows of its patch overlap")?;
     if (base.address, base.strides) != (dst.address, dst.strides) {
+        if let Some(steps) = nested_steps(&place).filter(|_| piece.dtype == dst.dtype) {
+            return indexed::moves::patch([base, piece], patch, steps, dst, out);
+        }
         copy(base, dst, out)?;
     }
     if patch.adds && piece.elements() > 0 {
@@ -41,6 +44,15 @@ pub fn patch(node: &Node, patch: Patch, out: &mut Emitter) -> Result<(), Decline
     } else {
         copy(piece, &place, out)
     }
+}
+
+/// The elements from batch to batch, matrix to matrix and row to row of F32 values, if they come in that order.
+fn nested_steps(place: &Tensor) -> Option<[u64; 3]> {
+    (place.dtype == DType::F32 && place.elements() > 0 && place.has_rows_aligned_to(4)).then_some(())?;
+    let long_axes = (0..4).filter(|&axis| place.shape[axis] > 1);
+    // No element's number reaches that of an axis with one place.
+    let step = |axis: usize| if place.shape[axis] > 1 { place.strides[axis] / 4 } else { 1 << 31 };
+    long_axes.map(step).is_sorted().then(|| [3, 2, 1].map(step))
 }
 
 /// Whether a step along some axis lands within the span of those with shorter steps.

@@ -124,12 +124,9 @@ fn transpose(mut walk: Walk, x: usize, y: usize, out: &mut Emitter) -> Result<()
     let (along_x, along_y) = (walk.axes[x].clone(), walk.axes[y].clone());
     let others = walk.axes.iter().enumerate().filter(|&(axis, _)| axis != x && axis != y).map(|(_, axis)| axis.clone());
     walk.axes = [&along_x, &along_y].map(|axis| axis.in_steps_of(TILE_SIDE)).into_iter().chain(others).collect();
-    // Going along the shorter side first lets tiles that run together cover whole rows of one tensor.
-    let y_first = along_y.extent < along_x.extent;
-    walk.axes[..2].rotate_left(y_first.into());
     let kernel = walk.kernel(Shader::Transpose, TILE_THREADS).with(dst_type as u32).with(src_type as u32);
     let arguments = walk.arguments()?.uints([along_x.extent, along_y.extent, along_x.strides[1], along_y.strides[0]]);
-    out.dispatch_costing(cost, kernel, walk.items(), arguments.uint(y_first))
+    out.dispatch_costing(cost, kernel, walk.items(), arguments)
 }
 
 /// Quantises the rows of `src`, which are as long as those of `dst`.

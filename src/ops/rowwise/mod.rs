@@ -30,7 +30,7 @@ impl Teams {
     fn new(tensors: &[&Tensor], threads: u32, steps: u64, target: &Target) -> Result<Self, Declined> {
         // Several steps keep more loads in flight, once there are invocations enough to fill the device.
         let quads = tensors[0].shape[0].div_ceil(4) * tensors[0].rows();
-        let wanted_steps = (quads / (u64::from(target.cores) * 1024)).clamp(1, steps.min(4));
+        let wanted_steps = (quads / (u64::from(target.cores) * 256)).clamp(1, steps.min(4));
         Self::with_steps(tensors, threads, [wanted_steps, steps], target)
     }
 

@@ -9,6 +9,24 @@ use crate::ops::{Declined, Emitter, copy, ensure, ensure_f32, ensure_plain, ensu
 const STEPS: u32 = 4;
 const MOST_THREADS: u32 = 1024;
 
+/// Numbered as in `shaders/rowwise/select_largest.comp`.
+enum Search {
+    One,
+    Bisecting,
+    ByDigits,
+}
+
+impl Search {
+    /// Bisection starts close only for a few values, and otherwise takes up to 32 rounds, against four by digits.
+    fn for_team(count: u64, teams: &Teams) -> Self {
+        match count {
+            1 => Self::One,
+            64.. if teams.lanes >= 256 => Self::ByDigits,
+            _ => Self::Bisecting,
+        }
+    }
+}
+
 pub fn argmax(node: &Node, out: &mut Emitter) -> Result<(), Declined> {
     let [rows, ..] = node.dst.shape;
     ensure_shapes(node.dst.elements() == rows)?;
@@ -29,11 +47,13 @@ pub fn largest(src: &Tensor, dst: &Tensor, out: &mut Emitter) -> Result<(), Decl
     let (mut values, mut columns) = (with_dense_rows(src, out)?, None);
     loop {
         let can_end = values.shape[0] <= (4 * STEPS * MOST_THREADS).into();
+        let steps = if values.shape[0] <= (4 * out.target.subgroup_size).into() { 1 } else { STEPS };
         // A search costs each invocation the same however few values it holds.
         let mut teams =
-            Teams::with_steps(&[&values], if can_end { MOST_THREADS } else { threads }, [STEPS.into(); 2], out.target)?;
+            Teams::with_steps(&[&values], if can_end { MOST_THREADS } else { threads }, [steps.into(); 2], out.target)?;
         teams.threads = out.target.subgroup_size.max(teams.lanes as u32);
-        let kernel = Kernel::new(Shader::SelectLargest, teams.threads).with(STEPS);
+        let kernel =
+            Kernel::new(Shader::SelectLargest, teams.threads).with(steps).with(Search::for_team(count, &teams) as u32);
         let inputs = teams.arguments().input(&values).input(&columns);
         if teams.parts == 1 {
             return out.dispatch(kernel, teams.groups(), inputs.input(None).output(dst).uint(count));

@@ -13,7 +13,7 @@ const STEPS: u32 = 8;
 /// The workgroup of the kernel for few rows, and the most that it takes.
 const FEW_THREADS: u32 = 256;
 const FEW_ROWS_PER_CORE: u64 = 4;
-const FEW_LENGTH: u64 = 8192;
+const FEW_LENGTH: u64 = 4096;
 
 #[derive(Clone, Copy, Debug)]
 pub struct SoftMax<'a> {

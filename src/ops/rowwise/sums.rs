@@ -69,7 +69,7 @@ pub fn running_sum(node: &Node, out: &mut Emitter) -> Result<(), Declined> {
         reduce_parts(&teams, src, Reduction::SumTimes(1.0), part_sums, out)?;
     }
     let arguments = teams.arguments().input(src).output(dst).reads(part_sums.map(|sums| sums.region()));
-    out.dispatch(Kernel::new(Shader::RunningSum, teams.threads).with(RUNNING_STEPS), teams.groups(), arguments)
+    out.dispatch(Kernel::new(Shader::RunningSum, teams.threads), teams.groups(), arguments)
 }
 
 pub fn count_equal(node: &Node, out: &mut Emitter) -> Result<(), Declined> {

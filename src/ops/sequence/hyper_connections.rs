@@ -17,7 +17,7 @@ pub fn gather(node: &Node, scale: Real, gated: bool, out: &mut Emitter) -> Resul
     ensure_shapes(weights.shape == if gated { streams.shape } else { [count, tokens, 1, 1] })?;
     Each::ensure_loops(&[count], out)?;
     let weights = if gated { *weights } else { weights.permuted([2, 0, 1, 3]) };
-    let each = Each::new(Shader::GatherStreams, Some(streams), &node.dst)?.with(count as u32).with(gated);
+    let each = Each::new(Shader::GatherStreams, Some(streams), &node.dst, out.target)?.with(count as u32).with(gated);
     each.dispatch(out, |own| own.input(&weights).float(scale.get()))
 }
 

@@ -22,8 +22,10 @@ pub fn score_cells(node: &Node, out: &mut Emitter) -> Result<(), Declined> {
     ensure_shapes(weights.shape == [heads, tokens, 1, streams] && mask.shape[..3] == [cells, tokens, 1])?;
     ensure_shapes(mask.shape[3] > 0)?;
 
-    // One token leaves the time to reading the keys, which a conversion would only add to.
-    let on_matrices = out.target.has_fragments() && size.is_multiple_of(32) && (tokens > 1 || keys.dtype == DType::F16);
+    // One token with many cells leaves the time to reading the keys, which a conversion would only add to.
+    let only_reads = tokens == 1 && cells * streams > (THREADS * out.target.cores).into();
+    let best_unconverted = only_reads && matches!(keys.dtype, DType::F32 | DType::BF16);
+    let on_matrices = out.target.has_fragments() && size.is_multiple_of(32) && !best_unconverted;
     let (kernel, cells_each, [query_type, key_type]) = if on_matrices {
         let emulated = out.target.matrices == Matrices::EmulatedFragments;
         let blocks: u32 = if size <= 128 { 4 } else { 2 };
