@@ -144,6 +144,18 @@ fn a_repeated_node_runs_each_time_and_in_turn() {
 }
 
 #[test]
+fn a_repeated_product_has_the_whole_device_each_time() {
+    let mut rig = Rig::with(1, |_| {}, |target| target.cores = 64);
+    let sources = [rig.tensor(DType::Q4_0, [1024, 4096, 1, 1]), rig.tensor(DType::F32, [1024, 1, 1, 1])];
+    let product = node(Op::MatMul { exact: false }, rig.tensor(DType::F32, [4096, 1, 1, 1]), &sources);
+    let [once, repeated] = [1, 8].map(|count| {
+        let plan = Plan::new(&Graph { nodes: vec![product.clone(); count] }, rig.engine.target()).unwrap();
+        Vec::from_iter(plan.into_stages(1 << 60).concat().iter().map(|dispatch| dispatch.groups))
+    });
+    assert_eq!(repeated, once.repeat(8));
+}
+
+#[test]
 fn a_long_chain_of_convolutions_needs_little_scratch_memory() {
     let mut rig = Rig::with(1, |_| {}, |target| target.matrices = Matrices::EmulatedFragments);
     let images = [(); 2].map(|()| rig.tensor(DType::F32, [4, 4, 512, 1]));

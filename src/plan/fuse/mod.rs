@@ -253,7 +253,11 @@ fn share_stages(steps: &mut [Step], flow: &Flow) {
     for (index, step) in steps.iter_mut().enumerate() {
         if let Step::Product(product) = step {
             let activations = (flow.producer(index, 1), product.activations.address, product.routing.is_some());
-            siblings.entry(activations).or_default().push(product);
+            let side_by_side = siblings.entry(activations).or_default();
+            // One that writes where another does must wait for it, and then has the device to itself.
+            if !side_by_side.iter().any(|other| other.dst.region().overlaps(product.dst.region())) {
+                side_by_side.push(product);
+            }
         }
     }
     siblings.into_values().for_each(Stage::share);
