@@ -19,7 +19,7 @@
 #define REAL(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
 
 static const double SHORTEST_PASS = 0.004, LONG_PASS = 0.05;
-static const int LATER_PASSES = 4;
+static const int MICROSECONDS_BETWEEN_TURNS = 100000;
 // A card lowers its clock when it has been idle for some seconds, and needs a while to raise it.
 static const double LONGEST_IDLE = 2, WAKING = 0.5;
 static const size_t LONG_UPLOAD = 16 << 20;
@@ -61,27 +61,34 @@ static void end_turn(int turn) {
     close(turn);
 }
 
+static double fastest_pass(ggml_backend_t backend, struct ggml_cgraph *graph, double fastest, int passes) {
+    while (passes-- > 0 && fastest < LONG_PASS) fastest = fmin(fastest, time_pass(backend, graph));
+    return fastest;
+}
+
 static void time_case(ggml_backend_t backend, struct ggml_cgraph *graph, int nodes_before) {
     const int all_repeats = graph->n_nodes - nodes_before;
     graph->n_nodes = nodes_before + 1;
-    const int turn = take_turn(backend, graph);
-    int repeats = 0;
+    int turn = take_turn(backend, graph), repeats = 0;
     double first, later;
     do {
         repeats = MIN(MAX(4 * repeats, 2), all_repeats);
         graph->n_nodes = nodes_before + repeats;
         first = time_pass(backend, graph);
         later = time_pass(backend, graph);
-        // The fastest counts, since another process's set-up may use the card for a moment.
-        const bool counts = later >= SHORTEST_PASS || repeats == all_repeats;
-        for (int pass = 1; counts && later < LONG_PASS && pass < LATER_PASSES; pass++) {
-            later = fmin(later, time_pass(backend, graph));
-        }
+        if (later >= SHORTEST_PASS) later = fastest_pass(backend, graph, later, 1);
     } while (later < SHORTEST_PASS && repeats < all_repeats);
+    end_turn(turn);
+
+    // Another process's set-up may use the card for all of one turn, but hardly ever for two.
+    usleep(MICROSECONDS_BETWEEN_TURNS);
+    turn = take_turn(backend, graph);
+    later = fastest_pass(backend, graph, later, 2);
     if (repeats < all_repeats) {
         // A new graph of about the same size tells what a first pass takes for each repeat, once memory is allocated.
         graph->n_nodes--;
-        first += time_pass(backend, graph) / (repeats - 1) * (all_repeats - repeats);
+        const double each = fmin(first / repeats, time_pass(backend, graph) / (repeats - 1));
+        first += each * (all_repeats - repeats);
     }
     end_turn(turn);
     printf("timed: %d %g %g\n", all_repeats, first / all_repeats, later / repeats);

@@ -5,14 +5,11 @@
 #include "lib/kernel.glsl"
 #include "lib/fragments.glsl"
 #include "lib/slices.glsl"
-#include "lib/spell_out.glsl"
 #include "image/image.glsl"
 
 layout(constant_id = 2) const uint POSITION_BLOCKS = 4;
 layout(constant_id = 3) const uint CHANNEL_BLOCKS = 8;
 layout(constant_id = 4) const uint CHANNEL_WARPS = 2;
-// How many steps are loaded together: one, or four where the device is too empty to hide their latency.
-layout(constant_id = 5) const uint AT_ONCE = 1;
 
 ARGUMENTS(
     Address image;
@@ -41,30 +38,7 @@ uint offset_of(uint number, Divisor extents[3], uvec4 stride) {
     return offsets.x + offsets.y + offsets.z + number * stride.w;
 }
 
-// Where the quad's positions lie in the packed image.
-uint rows[2 * POSITION_BLOCKS];
-uvec4 left[AT_ONCE][2 * POSITION_BLOCKS], right[AT_ONCE][CHANNEL_BLOCKS];
-uint first_step, end_step, first_channel;
-
-void load_step(uint n) {
-    uint step = n == 0 ? first_step : min(first_step + n, end_step - 1);
-    Address image = args.image + offset_of(step, args.taps, args.tap_stride);
-    // The weights have spare room at their end, for the channels that a last tile reads and never stores.
-    Address weights = advance(args.weights, step * args.channels + first_channel + QUAD, SLICE_BYTES);
-    [[unroll]] for (uint row = 0; row < 2 * POSITION_BLOCKS; row++) left[n][row] = load_slice(image + rows[row]);
-    [[unroll]] for (uint c = 0; c < CHANNEL_BLOCKS; c++) right[n][c] = load_slice(weights + 8 * c * SLICE_BYTES);
-}
-
-void multiply_step(uint n) {
-    uint kept = n == 0 || first_step + n < end_step ? ~0u : 0;
-    [[unroll]] for (uint c = 0; c < CHANNEL_BLOCKS; c++) right[n][c] &= kept;
-    UNROLLED for (uint i = 0; i < POSITION_BLOCKS * CHANNEL_BLOCKS; i++) {
-        uint p = i / CHANNEL_BLOCKS;
-        sums[i] = multiply_slices(left[n][2 * p], left[n][2 * p + 1], right[n][i % CHANNEL_BLOCKS], sums[i]);
-    }
-}
-
-void store_sums(uint first_position, uint part) {
+void store_sums(uint first_position, uint first_channel, uint part) {
     [[unroll]] for (uint row = 0; row < 2 * POSITION_BLOCKS; row++) {
         uint position = first_position + 8 * row + QUAD, image = position / args.image_positions;
         if (image >= args.images) continue;
@@ -82,19 +56,27 @@ void main() {
     uint all_positions = args.image_positions * args.images;
     uvec2 tile = uvec2(CHANNEL_WARPS * WARP_CHANNELS, POSITION_WARPS * WARP_POSITIONS);
     uvec3 job = unflatten(GROUP, uvec3(ceil_div(args.channels, tile.x), ceil_div(all_positions, tile.y), 0));
-    first_channel = job.x * tile.x + WARP % CHANNEL_WARPS * WARP_CHANNELS;
+    uint first_channel = job.x * tile.x + WARP % CHANNEL_WARPS * WARP_CHANNELS;
     uint first_position = job.y * tile.y + WARP / CHANNEL_WARPS * WARP_POSITIONS;
 
+    uint rows[2 * POSITION_BLOCKS];
     [[unroll]] for (uint row = 0; row < 2 * POSITION_BLOCKS; row++) {
         uint position = min(first_position + 8 * row + QUAD, all_positions - 1);
         rows[row] = offset_of(position, args.positions, args.position_stride);
     }
     [[unroll]] for (uint i = 0; i < POSITION_BLOCKS * CHANNEL_BLOCKS; i++) sums[i] = Sums(0);
 
-    end_step = min((job.z + 1) * args.part_steps, args.steps);
-    for (first_step = job.z * args.part_steps; first_step < end_step; first_step += AT_ONCE) {
-        SPELL_FOUR(load_step, AT_ONCE, 0)
-        SPELL_FOUR(multiply_step, AT_ONCE, 0)
+    for (uint step = job.z * args.part_steps; step < min((job.z + 1) * args.part_steps, args.steps); step++) {
+        Address image = args.image + offset_of(step, args.taps, args.tap_stride);
+        // The weights have spare room at their end, for the channels that a last tile reads and never stores.
+        Address weights = advance(args.weights, step * args.channels + first_channel + QUAD, SLICE_BYTES);
+        uvec4 left[2 * POSITION_BLOCKS], right[CHANNEL_BLOCKS];
+        [[unroll]] for (uint row = 0; row < 2 * POSITION_BLOCKS; row++) left[row] = load_slice(image + rows[row]);
+        [[unroll]] for (uint c = 0; c < CHANNEL_BLOCKS; c++) right[c] = load_slice(weights + 8 * c * SLICE_BYTES);
+        UNROLLED for (uint i = 0; i < POSITION_BLOCKS * CHANNEL_BLOCKS; i++) {
+            uint p = i / CHANNEL_BLOCKS;
+            sums[i] = multiply_slices(left[2 * p], left[2 * p + 1], right[i % CHANNEL_BLOCKS], sums[i]);
+        }
     }
-    store_sums(first_position, job.z);
+    store_sums(first_position, first_channel, job.z);
 }
