@@ -54,7 +54,11 @@ fn long_rows_give_the_same_however_they_are_shared_out() {
 fn convolutions_give_the_same_on_matrix_units() {
     let window = Window { stride: [2, 1, 0], padding: [1, 2, 0], dilation: [1, 2, 0] };
     let op = Op::Image(ImageOp::Convolve(Convolution::Planar, window));
-    assert_same_on_all_cards(1e-6, |rig| result(rig, op, &[[3, 3, 70, 67], [9, 7, 70, 2]], DType::F32, [5, 7, 67, 2]));
+    // Few channels share a slice with their neighbours'.
+    for (taps, channels) in [(3, 70), (3, 11), (5, 3)] {
+        let (sources, width) = ([[taps, 3, channels, 67], [9, 7, channels, 2]], (11 - taps) / 2 + 1);
+        assert_same_on_all_cards(1e-6, |rig| result(rig, op, &sources, DType::F32, [width, 7, 67, 2]));
+    }
 }
 
 #[test]

@@ -8,7 +8,7 @@
 layout(constant_id = 6) const uint WEIGHT_TYPE = TYPE_F16;
 
 // Input channels whose loads are issued together.
-const uint AT_ONCE = 8;
+const uint AT_ONCE = 16;
 
 float term(uvec4 index, ivec2 position, ivec2 tap) {
     uint inputs = args.src.shape.z;

@@ -1,5 +1,6 @@
 // A convolution on matrix units that never unfolds its image. Images and weights come from pack_channels.comp, so each
-// *step* of the sum, one tap of 32 channels, is one slice for each position and one for each channel of the result.
+// *step* of the sum, one tap of 32 channels or several of fewer, is one slice for each position and one for each
+// channel of the result.
 // A warp has POSITION_BLOCKS times 16 positions and CHANNEL_BLOCKS times 8 channels; the cache shares out the loads.
 #pragma variants EMULATED
 #include "lib/kernel.glsl"

@@ -116,53 +116,66 @@ impl Operands {
         self.weights.channels.div_ceil(SLICE_CHANNELS)
     }
 
+    /// How many neighbours along x share a slice, which few channels would leave mostly empty.
+    fn slice_pixels(&self) -> u64 {
+        let fitting = SLICE_CHANNELS / self.weights.channels.next_power_of_two().clamp(8, SLICE_CHANNELS);
+        if self.patches.window.dilation[0] == 1 { fitting } else { 1 }
+    }
+
+    /// With as many more taps, of weight zero, as fill a slice.
+    fn padded_taps(&self) -> [u64; 3] {
+        let [x, y, z] = self.patches.taps;
+        [x.next_multiple_of(self.slice_pixels()), y, z]
+    }
+
     /// All that the window ever covers, padding included, unless offsets into that would not fit a word.
     fn padded_extent(&self) -> Option<[u64; 3]> {
-        let Patches { image, window, taps, positions } = self.patches;
-        let padded = [0, 1, 2].map(|axis| {
+        let (Patches { image, window, positions, .. }, taps) = (self.patches, self.padded_taps());
+        let mut padded = [0, 1, 2].map(|axis| {
             (positions[axis] - 1) * u64::from(window.stride[axis])
                 + (taps[axis] - 1) * u64::from(window.dilation[axis])
                 + 1
         });
-        let bytes =
-            padded.iter().try_fold(SLICE_BYTES * self.slices() * image.count, |bytes, &n| bytes.checked_mul(n))?;
+        padded[0] = padded[0].next_multiple_of(self.slice_pixels());
+        let pixel_bytes = SLICE_BYTES / self.slice_pixels() * self.slices();
+        let bytes = padded.iter().try_fold(pixel_bytes * image.count, |bytes, &n| bytes.checked_mul(n))?;
         (bytes <= u32::MAX.into() && self.dst.pixels() < 1 << 30).then_some(padded)
     }
 
     fn on_matrices(&self, padded: [u64; 3], out: &mut Emitter) -> Result<(), Declined> {
-        let Self { patches: Patches { image, window, taps, positions }, weights, dst } = *self;
-        let (pixels, steps) = (padded.iter().product::<u64>(), self.slices() * weights.pixels());
-        let tiling = Tiling::choose(&dst, out);
-        let packed_image = out.temporaries.reserve(SLICE_BYTES * pixels * self.slices() * image.count);
+        let Self { patches: Patches { image, window, positions, .. }, weights, dst } = *self;
+        let (slices, slice_pixels, taps) = (self.slices(), self.slice_pixels(), self.padded_taps());
+        // The slices that 32 channels of an image take, and of a window.
+        let [plane, patch] = [padded, taps].map(|extent| extent.iter().product::<u64>() / slice_pixels);
+        let (steps, tiling) = (slices * patch, Tiling::choose(&dst, out));
+        let packed_image = out.temporaries.reserve(SLICE_BYTES * plane * slices * image.count);
         let packed_weights = out.temporaries.reserve(SLICE_BYTES * (steps * weights.count + tiling.channels()));
-        pack(&image, window.padding, padded, [1, pixels, pixels * self.slices()], packed_image, out)?;
-        pack(&weights, [0; 3], taps, [weights.count, weights.count * weights.pixels(), 1], packed_weights, out)?;
+        pack(&image, window.padding, padded, slice_pixels, [1, plane, plane * slices], packed_image, out)?;
+        pack(&weights, [0; 3], taps, slice_pixels, [weights.count, weights.count * patch, 1], packed_weights, out)?;
 
         let tiles = tiling.count(&dst);
         let part_steps = steps.div_ceil((2 * u64::from(out.target.cores) / tiles).clamp(1, steps.div_ceil(16)));
         let parts = steps.div_ceil(part_steps);
         let results = Tensor::contiguous(DType::F32, [dst.tensor.elements(), 1, 1, 1], dst.tensor.address);
         let sums = if parts > 1 { out.temporary(DType::F32, [results.shape[0], parts, 1, 1]) } else { results };
-        let strides = |factors: [u32; 3], outer: u64| {
-            let [x, y, z] = factors.map(u64::from);
+        let strides = |[x, y, z]: [u64; 3], outer_slices: u64| {
+            let pixels = [x, y * padded[0], z * padded[0] * padded[1], outer_slices * slice_pixels];
             // One that overflows belongs to an axis with a single place.
-            [x, y * padded[0], z * padded[0] * padded[1], outer].map(|slices| slices * SLICE_BYTES % (1 << 32))
+            pixels.map(|pixels| pixels * (SLICE_BYTES / slice_pixels) % (1 << 32))
         };
+        let (mut step_extents, mut step_pixels) = (taps, window.dilation.map(u64::from));
+        (step_extents[0], step_pixels[0]) = (taps[0] / slice_pixels, step_pixels[0] * slice_pixels);
         let arguments = Arguments::new()
             .reads(packed_image)
             .reads(packed_weights)
             .writes(sums.region())
-            .uints(positions.into_iter().chain(taps).flat_map(divisor))
-            .uints(strides(window.stride, pixels * self.slices()))
-            .uints(strides(window.dilation, pixels))
+            .uints(positions.into_iter().chain(step_extents).flat_map(divisor))
+            .uints(strides(window.stride.map(u64::from), plane * slices))
+            .uints(strides(step_pixels, plane))
             .uints([dst.pixels(), dst.count, dst.channels, steps, part_steps]);
         let emulated = out.target.matrices == Matrices::EmulatedFragments;
         let kernel = Kernel::new(Shader::FragmentConvolution { emulated }, THREADS);
-        let kernel = kernel
-            .with(tiling.position_blocks)
-            .with(tiling.channel_blocks)
-            .with(tiling.channel_warps)
-            .with(tiling.steps_at_once);
+        let kernel = kernel.with(tiling.position_blocks).with(tiling.channel_blocks).with(tiling.channel_warps);
         out.dispatch_costing(self.cost(), kernel, tiles * parts, arguments)?;
         if parts > 1 { sum_repeats(&sums, &results, out) } else { Ok(()) }
     }
@@ -174,24 +187,18 @@ struct Tiling {
     position_blocks: u32,
     channel_blocks: u32,
     channel_warps: u32,
-    steps_at_once: u32,
 }
 
 impl Tiling {
     /// Large tiles load the least for each product, if there are enough of them to fill the device.
     fn choose(dst: &Image, out: &Emitter) -> Self {
         let channel_blocks = dst.channels.div_ceil(8).next_power_of_two().min(8) as u32;
-        let large = Self {
-            position_blocks: 4,
-            channel_blocks,
-            channel_warps: if dst.channels > 64 { 2 } else { 1 },
-            steps_at_once: 1,
-        };
+        let large = Self { position_blocks: 4, channel_blocks, channel_warps: if dst.channels > 64 { 2 } else { 1 } };
         if large.count(dst) >= out.target.cores.into() {
             return large;
         }
         let channel_warps = if dst.channels > 32 { 2 } else { 1 };
-        Self { position_blocks: 2, channel_blocks: channel_blocks.min(4), channel_warps, steps_at_once: 4 }
+        Self { position_blocks: 2, channel_blocks: channel_blocks.min(4), channel_warps }
     }
 
     fn channels(self) -> u64 {
@@ -209,6 +216,7 @@ fn pack(
     image: &Image,
     padding: [u32; 3],
     padded: [u64; 3],
+    slice_pixels: u64,
     dst_strides: [u64; 3],
     dst: Region,
     out: &mut Emitter,
@@ -219,6 +227,7 @@ fn pack(
     let arguments = image.input(Arguments::new()).writes(dst).uints(padding.map(u64::from));
     let arguments =
         arguments.uints(padded.into_iter().chain([slices]).flat_map(divisor)).uints(dst_strides).uint(items);
-    let kernel = Kernel::new(Shader::PackChannels, THREADS).with(image.tensor.dtype as u32);
+    let kernel =
+        Kernel::new(Shader::PackChannels, THREADS).with_all([image.tensor.dtype as u64, SLICE_CHANNELS / slice_pixels]);
     out.dispatch(kernel, items.div_ceil(THREADS.into()), arguments)
 }

@@ -13,7 +13,7 @@ const FEWEST_CHUNKS: u64 = 4;
 const CHUNK_ROUNDS: u64 = 6000;
 
 impl Recurrence {
-    /// Takes as many of the first tokens as it can, and returns their number. Their state is left in the first snapshot.
+    /// Takes all of the first tokens that it can, and returns their number. The state goes into the first snapshot.
     pub(super) fn emit_chunks(&self, outputs: Region, last_states: Region, out: &mut Emitter) -> Result<u64, Declined> {
         let (Rule::Delta, 2, [keys, queries, gates, strengths]) = (self.rule, self.vectors, &self.streams[..]) else {
             return Ok(0);
