@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::path::PathBuf;
 use std::ptr;
 
-use ggml_vk::graph::{Binary, Glu, Node, Norm, Op, RopeMode, SequenceOp, Tensor, Unary};
+use ggml_vk::graph::{Binary, DType, Glu, Node, Norm, Op, RopeMode, SequenceOp, Tensor, Unary};
 use ggml_vk::host::RawTensor;
 use libloading::Library;
 
@@ -67,6 +67,8 @@ impl Cpu {
     }
 
     fn apply(&self, context: Pointer, op: Op, [a, b, c, d]: [Pointer; 4]) -> Pointer {
+        // With any other type of weights than F32, the CPU rounds the activations.
+        let weights = |exact| if exact { call!(self, ggml_cast(context, a, DType::F32 as c_int)) } else { a };
         match op {
             Op::Copy => call!(self, ggml_dup(context, a)),
             Op::Binary(Binary::Add) => call!(self, ggml_add(context, a, b)),
@@ -84,8 +86,8 @@ impl Cpu {
             Op::SumRows => call!(self, ggml_sum_rows(context, a)),
             Op::Argsort { descending } => call!(self, ggml_argsort(context, a, c_int::from(descending))),
             Op::GetRows => call!(self, ggml_get_rows(context, a, b)),
-            Op::MatMul { .. } => call!(self, ggml_mul_mat(context, a, b)),
-            Op::MatMulId { .. } => call!(self, ggml_mul_mat_id(context, a, b, c)),
+            Op::MatMul { exact } => call!(self, ggml_mul_mat(context, weights(exact), b)),
+            Op::MatMulId { exact } => call!(self, ggml_mul_mat_id(context, weights(exact), b, c)),
             Op::Attention { scale, .. } => {
                 call!(self, ggml_flash_attn_ext(context, a, b, c, d, scale.get(), 0_f32, 0_f32))
             }

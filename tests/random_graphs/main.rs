@@ -14,7 +14,7 @@ use std::ops::Range;
 
 use builder::{Role, Sketch};
 use cpu::Cpu;
-use ggml_vk::graph::{Graph, Node, Region, Tensor};
+use ggml_vk::graph::{Graph, Node, Op, Region, Tensor};
 use ggml_vk::kernel::{Access, Target};
 use ggml_vk::plan::Plan;
 use layout::Placed;
@@ -23,7 +23,7 @@ use support::{Rig, relative_error};
 /// A fused kernel may round an activation the other way, and later nodes magnify that. A real fault gives about 1.
 const TOLERANCE: f64 = 2e-3;
 /// The CPU rounds all activations in its own way. One graph in a thousand may magnify that further, as a sharp
-/// attention does, and must then match node by node.
+/// attention does, or overflow the CPU's f16 scales. It must then match node by node.
 const CPU_TOLERANCE: f64 = 5e-2;
 
 fn seeds(quick: Range<u64>) -> Range<u64> {
@@ -85,16 +85,19 @@ fn largest_error(actual: &[Vec<f32>], expected: &[Vec<f32>]) -> f64 {
     errors.map(|error| if error.is_nan() { f64::INFINITY } else { error }).fold(0.0, f64::max)
 }
 
-/// Between the device and the CPU, when both start each node from the same values.
+/// Between the device and the CPU, when both start each node from the same values and the CPU rounds none of them.
 fn largest_error_of_a_node(cpu: &Cpu, rig: &mut Rig, sketch: &Sketch, seed: u64) -> f64 {
     let largest = Cell::new(0.0);
     results(rig, sketch, seed, |rig, graph, _| {
         for node in &graph.nodes {
-            let (before, alone) = (all_memory(rig), [Node { observable: true, ..node.clone() }]);
-            run_on_cpu(cpu, rig, &alone);
+            let (before, mut unrounded) = (all_memory(rig), node.clone());
+            if let Op::MatMul { exact } | Op::MatMulId { exact } = &mut unrounded.op {
+                *exact = true;
+            }
+            run_on_cpu(cpu, rig, &[unrounded]);
             let expected = rig.floats(&node.dst);
             rig.engine.write(rig.allocations[0].address(), &before).unwrap();
-            rig.compute(&alone);
+            rig.compute(&[Node { observable: true, ..node.clone() }]);
             largest.set(largest_error(&[rig.floats(&node.dst)], &[expected]).max(largest.get()));
         }
     });
