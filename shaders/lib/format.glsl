@@ -85,10 +85,15 @@ uvec2 body_words(Row row, uint block, uint at) {
 
 // The nth 16 bytes of a block's body.
 uvec4 body_chunk(Row row, uint block, uint n) {
-    if (ALIGNED) return Chunk(body_address(row, block, 16 * n)).v;
-    uvec4 chunk;
-    [[unroll]] for (uint i = 0; i < 4; i++) chunk[i] = body_word(row, block, 16 * n + 4 * i);
-    return chunk;
+    Address at = body_address(row, block, 16 * n);
+    if (ALIGNED) return Chunk(at).v;
+    // Five whole words take fewer loads than the halves or bytes in them.
+    bool in_words = (BLOCK_BYTES | BODY_AT) % 4 == 0;
+    Address first = in_words ? at : at & ~3ul;
+    uvec4 words = uvec4(U32(first).v, U32(first + 4).v, U32(first + 8).v, U32(first + 12).v);
+    if (in_words) return words;
+    u64vec4 pairs = u64vec4(words) | u64vec4(words.yzw, U32(at + 15 & ~3ul).v) << 32;
+    return uvec4(pairs >> 8 * (uint(at) % 4));
 }
 
 // The address of byte `at` of a block's side: what lies before the body, and then what lies after it.
