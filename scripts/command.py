@@ -22,6 +22,16 @@ STOCK = TODAY.parent / "stock/libggml-vulkan.so"
 OURS = "By itself it will use ggml-vk."
 STOCK_STARTS = "ggml_vulkan: Found"
 NOBODY = 65534
+HEADERS = f"-I{TODAY.parent}/src/ggml/include"
+LISTS_DEVICES = """#include <ggml-backend.h>
+    #include <ggml-cpu.h>
+    #include <stdio.h>
+    int main(void) {
+        %s
+        for (size_t i = 0; i < ggml_backend_dev_count(); i++) {
+            puts(ggml_backend_dev_name(ggml_backend_dev_get(i)));
+        }
+    }"""
 
 
 def contents(folder: Path) -> dict[str, str]:
@@ -33,6 +43,12 @@ def contents(folder: Path) -> dict[str, str]:
         return f"{path.stat().st_mode:o} {hashlib.sha256(path.read_bytes()).hexdigest()}"
 
     return {str(path.relative_to(folder)): describe(path) for path in folder.rglob("*") if not path.is_dir()}
+
+
+def built_in(*libraries: str) -> list[str | Path]:
+    """The compiler's arguments for linking these parts of ggml statically."""
+    folders = [TODAY.parent / f"build/ggml/src/CMakeFiles/{library}.dir" for library in libraries]
+    return [*(file for folder in folders for file in sorted(folder.rglob("*.o"))), "-lstdc++", "-lm", "-fopenmp"]
 
 
 class CommandTest(HostTest):
@@ -161,21 +177,19 @@ class Installing(CommandTest):
         self.assertTrue(unpacked.read_bytes() == whole)
 
     def test_run_joins_a_program_that_loads_no_plug_ins(self) -> None:
-        code = """#include <ggml-backend.h>
-            #include <ggml-cpu.h>
-            #include <stdio.h>
-            int main(void) {
-                ggml_backend_register(ggml_backend_cpu_reg());
-                for (size_t i = 0; i < ggml_backend_dev_count(); i++) {
-                    puts(ggml_backend_dev_name(ggml_backend_dev_get(i)));
-                }
-            }"""
-        options = [f"-I{TODAY.parent}/src/ggml/include", f"-L{TODAY}", f"-Wl,-rpath,{TODAY}"]
+        code = LISTS_DEVICES % "ggml_backend_register(ggml_backend_cpu_reg());"
+        options = [HEADERS, f"-L{TODAY}", f"-Wl,-rpath,{TODAY}"]
         program = self.compile("list", code, *options, "-lggml", "-lggml-base", "-lggml-cpu")
         self.assertEqual(self.ggml_vk("run", program).split()[:2], ["CPU", "Vulkan0"])
         # Being linked ahead of ggml is not being preloaded.
         program = self.compile("list", code, *options, LIBRARY, "-lggml", "-lggml-base", "-lggml-cpu")
         self.assertEqual(self.execute([program], {}).text, "CPU")
+
+    def test_run_joins_a_static_ggml_that_is_exported(self) -> None:
+        code = LISTS_DEVICES % "ggml_backend_load_all();"
+        program = self.compile("list", code, HEADERS, "-rdynamic", *built_in("ggml-base", "ggml"))
+        self.assertEqual(self.ggml_vk("run", program), "Vulkan0")
+        self.refuses(["install", program], "ggml-vk run --")
 
     def test_devices(self) -> None:
         [used] = [
@@ -225,9 +239,8 @@ class NewUser(CommandTest):
             self.refuses(words, "from before July 2025 is not supported", "Update the program")
 
     def test_static_host(self) -> None:
-        objects = sorted((TODAY.parent / "build/ggml/src/CMakeFiles/ggml-base.dir").rglob("*.o"))
         code = "const char *ggml_version(void); int main(void) { return !ggml_version(); }"
-        program = self.compile("static", code, *objects, "-s", "-lstdc++", "-lm", "-fopenmp")
+        program = self.compile("static", code, "-s", *built_in("ggml-base"))
         commands: list[Command] = [["run", program], ["install", program], ["install", "."]]
         for words in commands:
             self.refuses(words, "links ggml statically", "-DBUILD_SHARED_LIBS=ON")
