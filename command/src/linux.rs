@@ -102,6 +102,12 @@ pub fn become_program(command: &mut Command) -> io::Error {
     command.exec()
 }
 
+/// Runs no exit handlers: those of another program's back ends and drivers may take long, or never return.
+pub fn end_at_once(status: i32) -> ! {
+    // SAFETY: it has no preconditions. Our output is written line by line, so none is lost.
+    unsafe { libc::_exit(status) }
+}
+
 pub fn cache_folder() -> Result<PathBuf> {
     let named = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
     let Some(folder) = named.or_else(|| Some(env::home_dir()?.join(".cache"))) else {

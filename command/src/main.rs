@@ -46,27 +46,27 @@ fn interface() -> Command {
         ])
 }
 
-fn execute(subcommand: &str, arguments: &ArgMatches) -> Result<ExitCode> {
+fn execute(subcommand: &str, arguments: &ArgMatches) -> Result<()> {
     let path = |name| arguments.get_one::<PathBuf>(name).map(PathBuf::as_path);
     let required = |name| path(name).expect("clap requires it");
     match subcommand {
-        "devices" => devices::print(arguments.get_flag("json"))?,
+        "devices" => devices::print(arguments.get_flag("json")),
         "run" => match run::run(&arguments.get_many("PROGRAM").into_iter().flatten().collect::<Vec<_>>())? {},
-        "install" => install::install(required("DIR"))?,
-        "uninstall" => install::uninstall(required("DIR"))?,
-        "doctor" => doctor::examine(path("PROGRAM"))?,
-        probe::SUBCOMMAND => return probe::answer(required("GGML"), arguments.get_flag("list")),
+        "install" => install::install(required("DIR")),
+        "uninstall" => install::uninstall(required("DIR")),
+        "doctor" => doctor::examine(path("PROGRAM")),
+        probe::SUBCOMMAND => linux::end_at_once(probe::answer(required("GGML"), arguments.get_flag("list"))?),
         _ => unreachable!("clap knows no other"),
     }
-    Ok(ExitCode::SUCCESS)
 }
 
 fn main() -> ExitCode {
     linux::end_quietly_when_output_closes();
     let matches = interface().get_matches();
     let (subcommand, arguments) = matches.subcommand().expect("clap requires it");
-    execute(subcommand, arguments).unwrap_or_else(|error| {
+    if let Err(error) = execute(subcommand, arguments) {
         eprintln!("ggml-vk: {error:#}");
-        ExitCode::FAILURE
-    })
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
 }

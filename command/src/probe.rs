@@ -2,8 +2,9 @@
 //! another C++ library than the driver in this one did.
 
 use std::env;
+use std::mem::ManuallyDrop;
 use std::path::{self, Path};
-use std::process::{Command, ExitCode, Output};
+use std::process::{Command, Output};
 
 use anyhow::{Context, Result, bail};
 use ggml_vk::host::{self, BackEnd, BackEnds, Library};
@@ -14,7 +15,7 @@ use crate::linux;
 
 pub const SUBCOMMAND: &str = "probe";
 /// The exit status for a ggml that the library would refuse. The last line of output says why.
-const REFUSED: u8 = 3;
+const REFUSED: i32 = 3;
 
 /// Fails only if the library would refuse this ggml. One that cannot be loaded alone may still work in its program.
 pub fn ensure_supported(host: &Host) -> Result<()> {
@@ -45,20 +46,21 @@ fn ask(host: &Host, options: &[&str]) -> Result<Output> {
     );
     linux::search_for_libraries(&mut command, host.libraries());
     let output = command.output().context("cannot start a process to examine the program's ggml")?;
-    if output.status.code() == Some(REFUSED.into()) {
+    if output.status.code() == Some(REFUSED) {
         bail!("{:?}: {}", host.ggml, String::from_utf8_lossy(&output.stdout).lines().last().unwrap_or_default());
     }
     Ok(output)
 }
 
-/// The other process's side.
-pub fn answer(ggml: &Path, lists: bool) -> Result<ExitCode> {
+/// The other process's side. Gives its exit status.
+pub fn answer(ggml: &Path, lists: bool) -> Result<i32> {
     // SAFETY: this process is there to load it, as the user's program would.
     let host = match host::Host::measure(unsafe { Library::open(ggml) }?) {
-        Ok(host) => host,
+        // Programs never unload their ggml, and its back ends are not made for that.
+        Ok(host) => ManuallyDrop::new(host),
         Err(refusal) => {
             println!("{refusal}");
-            return Ok(ExitCode::from(REFUSED));
+            return Ok(REFUSED);
         }
     };
     println!("  version   {}, back-end interface {}", host.library.version(), host.tables.api_version());
@@ -66,9 +68,7 @@ pub fn answer(ggml: &Path, lists: bool) -> Result<ExitCode> {
     if lists {
         list(&BackEnds(&host.library))?;
     }
-    // Programs never unload their ggml, and its back ends are not made for that.
-    std::mem::forget(host);
-    Ok(ExitCode::SUCCESS)
+    Ok(0)
 }
 
 fn list(back_ends: &BackEnds) -> Result<()> {
