@@ -19,6 +19,7 @@ static struct llama_model *model;
 static struct llama_context *context;
 static struct llama_batch_ext *batch;
 static llama_pos depth;
+static int compilations;
 
 static double now(void) {
     struct timespec time;
@@ -36,6 +37,7 @@ static double lap(void) {
 
 static void log_errors(enum ggml_log_level level, const char *text, void *user_data) {
     (void)user_data;
+    compilations += strstr(text, "ggml-vk: compiling") != NULL;
     if (level == GGML_LOG_LEVEL_ERROR) fputs(text, stderr);
 }
 
@@ -82,6 +84,20 @@ static bool time_start(int prompt) {
     decode(1);
     printf("one more %.3f s\n", lap());
     return true;
+}
+
+// After one prompt and one token, prompts of every length, each at a random depth.
+static bool count_compilations(int cells) {
+    open_context(cells + MOST_BATCH);
+    decode(2);
+    decode(1);
+    const int at_first = compilations;
+    for (int size = 1; size <= MOST_BATCH; size++) {
+        if (depth > cells) rewind_to(rand() % cells >> rand() % 8);
+        decode(size);
+    }
+    printf("%d of %d later prompts compiled\n", compilations - at_first, MOST_BATCH);
+    return at_first > 0 && compilations == at_first;
 }
 
 static double resident_mib(void) {
@@ -168,7 +184,8 @@ static bool time_planning(int tokens) {
 static const struct check {
     const char *name;
     bool (*run)(int count);
-} checks[] = {{"start", time_start}, {"memory", watch_memory}, {"bits", compare_bits}, {"plan", time_planning}};
+} checks[] = {{"start", time_start},   {"lengths", count_compilations}, {"memory", watch_memory},
+              {"bits", compare_bits}, {"plan", time_planning}};
 
 static const struct check *check_named(const char *name) {
     for (size_t index = 0; index < sizeof checks / sizeof *checks; index++) {
@@ -181,7 +198,9 @@ int main(int argc, char **argv) {
     bool understood = argc >= 4 && argc % 2 == 0, passed = true;
     for (int at = 2; understood && at < argc; at += 2) understood = check_named(argv[at]) && atoi(argv[at + 1]) >= 2;
     if (!understood) {
-        fprintf(stderr, "usage: %s MODEL {start TOKENS | memory TOKENS | bits CHATS | plan TOKENS}...\n", argv[0]);
+        fprintf(stderr,
+                "usage: %s MODEL {start TOKENS | lengths CELLS | memory TOKENS | bits CHATS | plan TOKENS}...\n",
+                argv[0]);
         return 2;
     }
     setvbuf(stdout, NULL, _IOLBF, 0);

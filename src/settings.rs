@@ -38,6 +38,8 @@ pub struct Settings {
     pub handover: bool,
     pub repack: bool,
     pub replay: bool,
+    /// Whether a language model's first graph compiles the kernels for all lengths. By default, on any real GPU.
+    pub compile_ahead: Option<bool>,
 
     pub profile: Option<Profile>,
 }
@@ -98,6 +100,7 @@ impl Settings {
             handover: !flag("GGML_VK_DISABLE_HANDOVER"),
             repack: !flag("GGML_VK_DISABLE_REPACK"),
             replay: !flag("GGML_VK_DISABLE_REPLAY"),
+            compile_ahead: variables.get("GGML_VK_COMPILE_AHEAD").map(|_| flag("GGML_VK_COMPILE_AHEAD")),
             profile: flag("GGML_VK_PERF_LOGGER").then(|| Profile {
                 concurrent: flag("GGML_VK_PERF_LOGGER_CONCURRENT"),
                 graphs: count("GGML_VK_PERF_LOGGER_FREQUENCY").unwrap_or(NonZeroU32::MIN),

@@ -14,6 +14,7 @@ use ggml_vk::engine::{Engine, Placement};
 use ggml_vk::error::{Error, Result};
 use ggml_vk::graph::{DType, Graph, Node, Norm, Op, Real, Tensor};
 use ggml_vk::kernel::{Matrices, Passing, Shader};
+use ggml_vk::plan::foresee;
 use ggml_vk::settings::Settings;
 use ggml_vk::vulkan::Adapter;
 use support::{Rig, assert_close, node, random_bytes, with_pinned};
@@ -152,6 +153,24 @@ fn simpler_kernels_stand_in_for_those_that_do_not_compile() {
         mixed_graph(&mut rig);
         assert_eq!(world().count("vkCreateComputePipelines"), compiled);
     }
+}
+
+#[test]
+fn a_foreseen_kernel_that_does_not_compile_fails_nothing() {
+    let _turn = Turn::with([]);
+    let tiles = Shader::PlainTiles { format: DType::F32 };
+    world().rejected_code.extend([Passing::Pushed, Passing::Indirect].map(|way| tiles.spirv(way).unwrap()));
+    let mut rig = Rig::on(open(&Settings { compile_ahead: Some(true), ..Settings::default() }).unwrap(), 1);
+    let weights = Tensor { is_weight: true, ..rig.tensor_of(DType::F32, [2, 2, 1, 1], &[1.0_f32, 2.0, 3.0, 4.0]) };
+    let (input, cell) = (weights.slice(1, 0, 1), rig.tensor_of(DType::I32, [1; 4], &[0]));
+    let [row, cache] = [(); 2].map(|()| rig.tensor(DType::F32, [2, 1, 1, 1]));
+    let nodes = [node(Op::MatMul { exact: false }, row, &[weights, input]), node(Op::SetRows, cache, &[row, cell])];
+    rig.compute(&nodes);
+    assert_eq!(rig.floats(&cache), [5.0, 11.0]);
+    let foreseen = foresee(&graph(&nodes).unwrap(), rig.engine.target());
+    assert!(
+        foreseen.iter().any(|kernel| kernel.shader == tiles) && rig.engine.statistics().pipelines >= foreseen.len()
+    );
 }
 
 #[test]

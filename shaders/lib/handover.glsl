@@ -18,25 +18,30 @@ bool must_wait(uint largest_word) {
     return patience > 0;
 }
 
+// For a kernel that serves both an input that is handed over and one that is not, in which NOT_YET is just a NaN.
+bool must_wait(bool awaited, uint largest_word) { return largest_word == NOT_YET && awaited && must_wait(NOT_YET); }
+
 uint largest_of(uvec4 words) { return max(max(words.x, words.y), max(words.z, words.w)); }
 
-// In all of these, `handed` is a constant; without it they are plain loads and stores.
-uint await_word(bool handed, Address at) {
+// In all of these, `handed` is a constant; without it they are plain loads and stores. `awaited` need not be one.
+uint await_word(bool handed, bool awaited, Address at) {
     if (!handed) return U32(at).v;
     uint word;
-    do word = HandedU32(at).v; while (must_wait(word));
+    do word = HandedU32(at).v; while (must_wait(awaited, word));
     return word;
 }
 
-float await_float(bool handed, Address at) { return uintBitsToFloat(await_word(handed, at)); }
+float await_float(bool handed, Address at) { return uintBitsToFloat(await_word(handed, true, at)); }
 
 // A first try, which `await_again` completes. Several of these can be in flight at once.
 vec4 glimpse(bool handed, Address at) { return handed ? uintBitsToFloat(HandedU32x4(at).v) : F32x4(at).v; }
 
-vec4 await_again(bool handed, Address at, vec4 values) {
-    if (handed) while (must_wait(largest_of(floatBitsToUint(values)))) values = glimpse(true, at);
+vec4 await_again(bool handed, bool awaited, Address at, vec4 values) {
+    if (handed) while (must_wait(awaited, largest_of(floatBitsToUint(values)))) values = glimpse(true, at);
     return values;
 }
+
+vec4 await_again(bool handed, Address at, vec4 values) { return await_again(handed, true, at, values); }
 
 // NOT_YET is one of many NaNs, and its neighbour will do as well.
 #define READY(values) min(floatBitsToUint(values), NOT_YET - 1)

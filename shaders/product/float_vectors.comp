@@ -14,7 +14,8 @@ vec4 load_four(bool handed, Address row, uint first) {
     if (ALIGNED) return first < length ? glimpse(handed, advance(row, first, 4)) : vec4(0);
     vec4 values;
     [[unroll]] for (uint i = 0; i < 4; i++) {
-        values[i] = first + i < length ? await_float(handed, advance(row, first + i, 4)) : 0;
+        Address at = advance(row, first + i, 4);
+        values[i] = first + i < length ? uintBitsToFloat(await_word(handed, awaits(ACTIVATIONS), at)) : 0;
     }
     return values;
 }
@@ -49,7 +50,7 @@ void accumulate(uint start) {
         }
         [[unroll]] for (uint depth = 0; depth < DEPTH; depth++) {
             Address at = advance(inputs[column], start + 4 * TEAM_SIZE * depth, 4);
-            vec4 four = await_again(ALIGNED && ACTIVATIONS_HANDED_OVER, at, values[depth]);
+            vec4 four = await_again(ALIGNED && ACTIVATIONS_HANDED_OVER, awaits(ACTIVATIONS), at, values[depth]);
             squares[column] += dot(four, four);
             if (NORM == WEIGHTED_NORM) four *= norm_weights[depth];
             sums[column] += vec2(dot(weights[depth][0], four), dot(weights[depth][1], four));

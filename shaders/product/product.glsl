@@ -10,7 +10,7 @@
 
 // One matrix times one matrix of columns; batches of both; or a matrix for each column, chosen by routing.
 const uint FLAT = 0, BATCHED = 1, BY_EXPERT = 2;
-// How an operand is read or written. Numbered as `ops::product::Use`.
+// How an operand is read or written. Numbered as `ops::product::ending::Use`.
 const uint ABSENT = 0, PLAIN = 1, HANDED_OVER = 2;
 
 layout(constant_id = 5) const uint BATCHING = FLAT;
@@ -31,6 +31,8 @@ layout(constant_id = 16) const uint DST_NUMBER_STRIDE = 0;
 layout(constant_id = 17) const bool ADJACENT_PAIRS = false;
 
 const bool ROUTED = BATCHING == BY_EXPERT;
+// Whether the flags stand in for DST_NUMBER_STRIDE and DST_TYPE, so that several products can share a kernel.
+const bool OPEN_ENDING = DST_NUMBER_STRIDE == 0xffffffffu;
 
 // A tensor of the result's shape.
 struct Operand {
@@ -71,6 +73,13 @@ ARGUMENTS(
 )
 
 #include "lib/handover.glsl"
+
+// The arguments are full, and dense rows have no need of their first stride. So it holds which of the inputs that the
+// kernel can await are in fact handed over; whether dst is F16; and above those, the bytes between its numbers.
+#define FLAGS args.activations.stride.x
+const uint ACTIVATIONS = 1, ROUTING = 2, FIRST = 4, SECOND = 8, HALVES = 16;
+
+bool awaits(uint which) { return (FLAGS & which) != 0; }
 
 uint pair_count() { return GATED ? args.weights.shape.y : ceil_div(args.weights.shape.y, 2); }
 
@@ -126,7 +135,7 @@ Columns nth_columns(uint n, uint width) {
 Columns nth_vectors(uint n, uint width, bool routing_handed_over) {
     if (!ROUTED) return nth_columns(n, width);
     Address number = advance(args.routing, n / SLOTS, args.weights.routing_stride) + 4 * (n % SLOTS);
-    return routed_columns(await_word(routing_handed_over, number), n, 1);
+    return routed_columns(await_word(routing_handed_over, awaits(ROUTING), number), n, 1);
 }
 
 // The same where routed columns have been grouped by expert. Spare tiles are empty.
@@ -151,7 +160,8 @@ struct Ending {
 };
 
 Address element_of(Operand operand, uint row, uvec3 column) {
-    return advance(advance(operand.at, column, operand.stride.yzw), row, ADJACENT_PAIRS ? 4 : operand.stride.x);
+    uint stride = ADJACENT_PAIRS && !OPEN_ENDING ? 4 : operand.stride.x;
+    return advance(advance(operand.at, column, operand.stride.yzw), row, stride);
 }
 
 vec2 load_pair(uint use, Operand operand, uint pair, uvec3 column) {
@@ -164,11 +174,17 @@ vec2 load_pair(uint use, Operand operand, uint pair, uvec3 column) {
     return vec2(F32(first).v, F32(second).v);
 }
 
-vec2 await_pair(uint use, Operand operand, uint pair, uvec3 column, vec2 values) {
-    if (use == HANDED_OVER) {
-        while (must_wait(largest_of(floatBitsToUint(values).xyxy))) values = load_pair(use, operand, pair, column);
+vec2 await_pair(uint use, uint which, Operand operand, uint pair, uvec3 column, vec2 values) {
+    if (use == HANDED_OVER) while (must_wait(awaits(which), largest_of(floatBitsToUint(values).xyxy))) {
+        values = load_pair(use, operand, pair, column);
     }
     return values;
+}
+
+uint dst_column(uint column) {
+    if (DST_NUMBER_STRIDE == 0) return column;
+    uint stride = OPEN_ENDING ? FLAGS >> 5 : DST_NUMBER_STRIDE;
+    return U32(advance(args.dst_numbers, column, stride)).v + (stride == 0 ? column : 0);
 }
 
 Ending load_ending(uint pair, uvec3 column) {
@@ -176,19 +192,22 @@ Ending load_ending(uint pair, uvec3 column) {
         load_pair(ADDEND, args.addend, pair, column),
         load_pair(SECOND_ADDEND, args.second_addend, pair, column),
         ROTATION == NOT_ROTATED ? vec2(0) : load_turn(args.rope_table, column.x, pair % HEAD_PAIRS, TURNING_PAIRS),
-        DST_NUMBER_STRIDE == 0 ? column.x : U32(advance(args.dst_numbers, column.x, DST_NUMBER_STRIDE)).v);
+        dst_column(column.x));
 }
 
+bool stores_halves() { return OPEN_ENDING ? (FLAGS & HALVES) != 0 : DST_TYPE == TYPE_F16; }
+
 void store_result(Address at, float value) {
-    if (DST_TYPE == TYPE_F32) publish(DST == HANDED_OVER, at, value);
+    if (stores_halves()) store_float(TYPE_F16, at, value);
+    else if (DST_TYPE == TYPE_F32) publish(DST == HANDED_OVER, at, value);
     else store_float(DST_TYPE, at, value);
 }
 
 void finish(Columns columns, uint pair, uvec3 column, Ending ending, vec2 sums) {
     if (DST_NUMBER_STRIDE != 0 && ending.dst_column >= args.dst_columns) return;
     if (ROUTED && columns.skipped) sums = vec2(0);
-    vec2 addend = await_pair(ADDEND, args.addend, pair, column, ending.addend);
-    vec2 second_addend = await_pair(SECOND_ADDEND, args.second_addend, pair, column, ending.second_addend);
+    vec2 addend = await_pair(ADDEND, FIRST, args.addend, pair, column, ending.addend);
+    vec2 second_addend = await_pair(SECOND_ADDEND, SECOND, args.second_addend, pair, column, ending.second_addend);
     if (ADDEND != ABSENT) sums += GATED ? vec2(addend.x, 0) : addend;
     if (FUNCTION != NO_FUNCTION) sums = vec2(activate(FUNCTION, sums.x), GATED ? sums.y : activate(FUNCTION, sums.y));
     if (ROTATION != NOT_ROTATED) sums = rotate(sums, ending.turn);
@@ -198,10 +217,10 @@ void finish(Columns columns, uint pair, uvec3 column, Ending ending, vec2 sums) 
     Address dst = advance(args.dst.at, uvec3(ending.dst_column, column.yz), args.dst.stride.yzw);
     if (GATED) {
         store_result(advance(dst, rows.x, args.dst.stride.x), sums.x * sums.y);
+    } else if (ADJACENT_PAIRS && stores_halves()) {
+        F16x2(advance(dst, pair, 4)).v = f16vec2(sums);
     } else if (ADJACENT_PAIRS && DST_TYPE == TYPE_F32) {
         publish(DST == HANDED_OVER, advance(dst, pair, 8), sums);
-    } else if (ADJACENT_PAIRS && DST_TYPE == TYPE_F16) {
-        F16x2(advance(dst, pair, 4)).v = f16vec2(sums);
     } else {
         store_result(advance(dst, rows.x, args.dst.stride.x), sums.x);
         if (rows.y < args.weights.shape.y) store_result(advance(dst, rows.y, args.dst.stride.x), sums.y);

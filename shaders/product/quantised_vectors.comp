@@ -102,7 +102,8 @@ void quantise_column(Address at, uint column) {
     float squares = 0;
     [[dont_unroll]] for (uint batch = 0;;) {
         if (ACTIVATIONS_HANDED_OVER) [[unroll]] for (uint round = 0; round < BATCH_ROUNDS; round++) {
-            pieces[round] = await_again(true, at + offset_of(piece_number(batch, round)), pieces[round]);
+            Address piece = at + offset_of(piece_number(batch, round));
+            pieces[round] = await_again(true, awaits(ACTIVATIONS), piece, pieces[round]);
         }
         [[unroll]] for (uint round = 0; round < BATCH_ROUNDS; round++) {
             squares += quantise_piece(pieces[round], norm_weights[round], column, piece_number(batch, round));

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use super::cache::{Entry, Key, PlanCache};
 use super::fallback::Without;
 use super::memory::{AddressSpace, region_of};
@@ -11,9 +13,9 @@ use super::stream::Stream;
 use super::{Placement, Statistics, target};
 use crate::error::{Error, Result};
 use crate::graph::{Graph, Region};
-use crate::kernel::{Dispatch, Target};
-use crate::plan::{Plan, Unsupported};
-use crate::vulkan::{Buffer, Device, Purpose, Ticket};
+use crate::kernel::{Dispatch, Kernel, Target};
+use crate::plan::{Plan, Unsupported, foresee};
+use crate::vulkan::{Buffer, Device, Kind, Purpose, Ticket};
 
 /// Far more than any model needs. Past it, all are dropped and compiled again on demand.
 const MAX_PIPELINES: usize = 2048;
@@ -146,7 +148,9 @@ impl Executor {
                 self.weights.give_up(&packings);
             }
         }
-        let recording = match self.record_graph(&mut key.graph, |graph| Plan::new(graph, target)) {
+        let ahead =
+            self.device.settings.compile_ahead.unwrap_or(self.device.adapter.kind != Kind::Cpu).then_some(target);
+        let recording = match self.record_graph(&mut key.graph, ahead, |graph| Plan::new(graph, target)) {
             Err(rejected @ Error::Pipeline { .. }) => self.record_simpler(&mut key.graph, target)?.ok_or(rejected)?,
             recorded => recorded?,
         };
@@ -157,7 +161,7 @@ impl Executor {
     /// The best of the simpler plans whose kernels all compile, if any do.
     fn record_simpler(&mut self, graph: &mut Graph, target: &Target) -> Result<Option<Recording>> {
         for without in Without::IN_TURN {
-            match self.record_graph(graph, |graph| without.plan(graph, target)) {
+            match self.record_graph(graph, None, |graph| without.plan(graph, target)) {
                 Err(Error::Pipeline { .. } | Error::Unsupported(_)) => {}
                 recorded => return recorded.map(Some),
             }
@@ -165,14 +169,18 @@ impl Executor {
         Ok(None)
     }
 
+    /// If it must compile, it also compiles what other batches would need on the target to look `ahead` for.
     fn record_graph(
         &mut self,
         graph: &mut Graph,
+        ahead: Option<&Target>,
         plan: impl FnOnce(&Graph) -> Result<Plan, Unsupported>,
     ) -> Result<Recording> {
         let plan = self.weights.with_layouts(graph, plan)?;
         let stages = self.place(plan)?;
-        self.record(&stages)
+        self.record(&stages, |weights| {
+            ahead.map(|target| weights.with_layouts(graph, |graph| foresee(graph, target))).unwrap_or_default()
+        })
     }
 
     /// Makes all of the changes or none.
@@ -189,19 +197,23 @@ impl Executor {
     }
 
     fn run_once(&mut self, stages: &[Vec<Dispatch>]) -> Result<Ticket> {
-        let mut recording = self.record(stages)?;
+        let mut recording = self.record(stages, |_| FxHashSet::default())?;
         let played = self.launcher.play(&mut self.stream, &mut recording);
         self.launcher.discard(&mut self.stream, recording);
         played
     }
 
-    fn record(&mut self, stages: &[Vec<Dispatch>]) -> Result<Recording> {
+    fn record(
+        &mut self,
+        stages: &[Vec<Dispatch>],
+        foreseen: impl FnOnce(&Weights) -> FxHashSet<Kernel>,
+    ) -> Result<Recording> {
         if self.launcher.pipelines.count() > MAX_PIPELINES {
             self.stream.drain();
             self.forget_plans();
             self.launcher.pipelines.clear();
         }
-        self.launcher.record(&mut self.stream, stages)
+        self.launcher.record(&mut self.stream, stages, || foreseen(&self.weights))
     }
 
     /// Gives a plan its scratch memory.

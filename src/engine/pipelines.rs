@@ -1,5 +1,6 @@
-//! The pipelines of an engine, compiled when first needed.
+//! The pipelines of an engine, compiled when first needed or foreseen.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -48,8 +49,13 @@ impl Pipelines {
         &self.compiled[kernel]
     }
 
-    /// Compiles those that are missing, on all cores.
-    pub fn prepare<'a>(&mut self, kernels: impl Iterator<Item = &'a Kernel>) -> Result<()> {
+    /// Compiles those that are missing, on all cores. If any are, it also compiles those that are `foreseen`, whose
+    /// failure is no error until they are needed.
+    pub fn prepare<'a>(
+        &mut self,
+        kernels: impl Iterator<Item = &'a Kernel>,
+        foreseen: impl FnOnce() -> FxHashSet<Kernel>,
+    ) -> Result<()> {
         let missing: FxHashSet<_> = kernels.filter(|kernel| !self.compiled.contains_key(kernel)).collect();
         if missing.is_empty() {
             return Ok(());
@@ -57,7 +63,19 @@ impl Pipelines {
         if let Some(error) = missing.iter().find_map(|kernel| self.rejected.get(kernel)) {
             return Err(error.clone());
         }
-        let missing = Vec::from_iter(missing);
+        let (needed, foreseen) = (missing, foreseen());
+        let is_new = |kernel: &&Kernel| !self.compiled.contains_key(kernel) && !self.rejected.contains_key(kernel);
+        let ahead = foreseen.iter().filter(is_new).filter(|kernel| !needed.contains(kernel));
+        let mut missing = Vec::from_iter(needed.iter().copied().chain(ahead));
+        // The largest first, so that no core is left alone with one at the end.
+        missing.sort_by_key(|kernel| Reverse(kernel.shader.spirv(self.passing).map(<[u8]>::len)));
+        if !foreseen.is_empty() {
+            log::debug!(
+                "compiling {} kernels for a model, {} for other lengths",
+                missing.len(),
+                missing.len() - needed.len()
+            );
+        }
         let results = parallel::map(&missing, COMPILER_STACK_BYTES, |&kernel| (kernel, self.compile(kernel)));
 
         let mut outcome = Ok(());
@@ -68,7 +86,9 @@ impl Pipelines {
                     log::warn!("{error}");
                     // A lack of memory may pass.
                     self.rejected.extend((!error.is_out_of_memory()).then(|| (kernel.clone(), error.clone())));
-                    outcome = Err(error);
+                    if needed.contains(kernel) {
+                        outcome = Err(error);
+                    }
                 }
             }
         }

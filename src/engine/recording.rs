@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
+use rustc_hash::FxHashSet;
 
 use super::pace::{self, Launch, Limits, Speed};
 use super::pipelines::Pipelines;
 use super::profile::{Profiler, Stopwatch};
 use super::stream::Stream;
 use crate::error::Result;
-use crate::kernel::{Cost, Dispatch, MAX_PUSH_BYTES, Passing};
+use crate::kernel::{Cost, Dispatch, Kernel, MAX_PUSH_BYTES, Passing};
 use crate::vulkan::{Barrier, Buffer, Commands, Device, Purpose, Recorder, Ticket};
 
 const MAX_SPARE_ARGUMENTS: usize = 16;
@@ -54,8 +55,13 @@ impl Launcher {
         Ok(Self { device: device.clone(), pipelines: Pipelines::new(device)?, profiler, spare_arguments: Vec::new() })
     }
 
-    pub fn record(&mut self, stream: &mut Stream, stages: &[Vec<Dispatch>]) -> Result<Recording> {
-        self.pipelines.prepare(stages.iter().flatten().map(|dispatch| &dispatch.kernel))?;
+    pub fn record(
+        &mut self,
+        stream: &mut Stream,
+        stages: &[Vec<Dispatch>],
+        foreseen: impl FnOnce() -> FxHashSet<Kernel>,
+    ) -> Result<Recording> {
+        self.pipelines.prepare(stages.iter().flatten().map(|dispatch| &dispatch.kernel), foreseen)?;
         let capabilities = &self.device.adapter.capabilities;
         let limits = Limits {
             speed: stream.progress().speed(),

@@ -51,6 +51,11 @@ impl Target {
         codebooks::region_for(dtype, self.codebooks)
     }
 
+    /// Aligned to its size.
+    pub fn zeros(&self) -> Region {
+        Region { bytes: codebooks::ZERO_BYTES, ..self.codebooks }
+    }
+
     pub fn has_fragments(&self) -> bool {
         matches!(self.matrices, Matrices::Fragments | Matrices::EmulatedFragments)
     }

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
+use super::rehearsal::Guesses;
 use super::{Declined, ensure};
 use crate::graph::{DType, Region, Tensor};
 use crate::kernel::{Arguments, Cost, Dispatch, Kernel, Target};
@@ -49,6 +50,8 @@ pub struct Emitter<'a> {
     pub target: &'a Target,
     pub temporaries: Temporaries,
     pub dispatches: Vec<Dispatch>,
+    /// In a rehearsal, which sees one op alone.
+    pub(super) guesses: Option<Guesses>,
     dispatches_before_op: usize,
     next_counter: u64,
     /// The addresses of the temporaries that their writers publish.
@@ -63,6 +66,7 @@ impl<'a> Emitter<'a> {
             target,
             temporaries: Temporaries::default(),
             dispatches: Vec::new(),
+            guesses: None,
             dispatches_before_op: 0,
             next_counter: 0,
             published: FxHashSet::default(),
@@ -138,20 +142,24 @@ impl<'a> Emitter<'a> {
     }
 
     pub fn may_publish(&self, bytes: u64) -> bool {
-        self.target.handover && bytes <= MOST_PUBLISHED_BYTES
+        let guess = self.guesses.as_ref().and_then(Guesses::is_small);
+        self.target.handover && guess.unwrap_or(bytes <= MOST_PUBLISHED_BYTES)
     }
 
     /// Whether the kernel that alone writes `result`, all of it and once, is to publish it.
     pub fn publish(&mut self, result: &Tensor) -> bool {
         let region = result.region();
-        let is_temporary = self.temporaries.holder(region.address) == Some(region);
+        let is_temporary = self.temporaries.holder(region.address) == Some(region)
+            || self.guesses.as_ref().is_some_and(|guesses| guesses.is_result(region));
         let words = matches!(result.dtype, DType::F32 | DType::I32) && result.is_contiguous();
         self.may_publish(region.bytes) && is_temporary && words && self.published.insert(region.address)
     }
 
     /// Whether a kernel may await `region`, and so start without a barrier.
     pub fn is_published(&self, region: Region) -> bool {
-        self.temporaries.holder(region.address).is_some_and(|holder| self.published.contains(&holder.address))
+        let guess = self.guesses.as_ref().filter(|_| self.target.handover).and_then(|all| all.is_published(region));
+        let known = || self.temporaries.holder(region.address).is_some_and(|all| self.published.contains(&all.address));
+        guess.unwrap_or_else(known)
     }
 
     /// A contiguous tensor that lasts from the first dispatch that names it to the last.

@@ -11,6 +11,7 @@ mod image;
 mod indexed;
 mod map;
 pub mod product;
+mod rehearsal;
 pub mod rope;
 pub mod rows;
 mod rowwise;
@@ -21,6 +22,7 @@ mod training;
 pub use emitter::{Emitter, Temporaries};
 pub use map::arithmetic::Gate;
 pub use map::copy::{contiguous, copy, staged, with_dense_rows};
+pub use rehearsal::rehearse;
 pub use sequence::SlidingWindow;
 
 use indexed::{masks, moves, series};

@@ -65,6 +65,11 @@ impl Flow {
     /// Moves small private results into temporaries. ggml's allocator reuses memory at once, which would otherwise
     /// put barriers between independent nodes and stand in the way of fusion.
     pub fn move_private_results(&mut self, graph: &mut Graph, temporaries: &mut Temporaries) {
+        self.move_results(graph, |bytes| (bytes <= MOST_MOVED_BYTES).then(|| temporaries.reserve(bytes).address));
+    }
+
+    /// Moves each private result for whose bytes `place` finds an address.
+    pub fn move_results(&mut self, graph: &mut Graph, mut place: impl FnMut(u64) -> Option<u64>) {
         let mut shifts = vec![0_u64; graph.nodes.len()];
         for (index, node) in graph.nodes.iter_mut().enumerate() {
             for (source, producer) in node.sources.iter_mut().zip(&self.producers[index]) {
@@ -73,8 +78,9 @@ impl Flow {
                 }
             }
             let region = node.dst.region();
-            if self.private[index] && region.bytes <= MOST_MOVED_BYTES && region.address.is_multiple_of(16) {
-                node.dst.address = temporaries.reserve(region.bytes).address;
+            let movable = self.private[index] && region.address.is_multiple_of(16);
+            if let Some(address) = movable.then(|| place(region.bytes)).flatten() {
+                node.dst.address = address;
                 shifts[index] = node.dst.address.wrapping_sub(region.address);
                 self.moved[index] = true;
             }

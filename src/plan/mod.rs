@@ -1,10 +1,13 @@
 //! Turns a graph into stages of dispatches: plain data that the engine records once and replays.
 
 mod flow;
+mod foresight;
 mod fuse;
 mod intervals;
+mod resize;
 mod schedule;
 
+pub use foresight::foresee;
 pub use intervals::Intervals;
 
 use self::flow::Flow;
@@ -99,7 +102,7 @@ fn fused(mut graph: Graph, target: &Target) -> Result<Emitter<'_>, Declined> {
     graph.nodes.retain(|node| !changes_nothing(node));
     let mut flow = Flow::of(&graph);
     flow.move_private_results(&mut graph, &mut emitter.temporaries);
-    for (step, node) in fuse::steps(&graph, &flow, target).iter().zip(&graph.nodes) {
+    for (step, node) in fuse::steps(&graph, &flow, target, None).iter().zip(&graph.nodes) {
         step.emit(node, &mut emitter)?;
     }
     Ok(emitter)

@@ -13,9 +13,12 @@ const CODEBOOKS: [(DType, &str); 6] = [
     (DType::IQ3_S, include_str!("iq3_s.txt")),
 ];
 
+/// Before the first, for kernels to read in place of an operand that they lack.
+pub const ZERO_BYTES: u64 = 256;
+
 /// All of them, as `shaders/formats/codebook.glsl` reads them.
 pub fn bytes() -> Vec<u8> {
-    let mut bytes = Vec::new();
+    let mut bytes = vec![0; ZERO_BYTES as usize];
     for (dtype, text) in CODEBOOKS {
         let mut lines = text.lines().skip(1).map(str::split_whitespace);
         let levels: Vec<u8> = lines.next().into_iter().flatten().filter_map(|level| level.parse().ok()).collect();
@@ -37,7 +40,7 @@ pub fn region_for(dtype: DType, all: Region) -> Option<Region> {
     let index = CODEBOOKS.iter().position(|&(other, _)| other == owner)?;
     let size = |&(dtype, _): &(DType, &str)| u64::from(dtype.storage().table_bytes);
     Some(Region {
-        address: all.address + CODEBOOKS[..index].iter().map(size).sum::<u64>(),
+        address: all.address + ZERO_BYTES + CODEBOOKS[..index].iter().map(size).sum::<u64>(),
         bytes: size(&CODEBOOKS[index]),
     })
 }

@@ -169,12 +169,19 @@ impl Attention {
         };
 
         let cost = Cost { bytes: (2 * (key_size + value_size)).saturating_mul(self.seen_keys().rows()), flops };
-        let kernel = self.kernel(shape.shader, shape.threads, &division).with_all(shape.constants);
+        // It writes either the parts or the result, so one kernel serves for both.
+        let hands_over = if parts > 1 { division.hands_over_parts } else { division.publishes };
+        let kernel = self.kernel(shape.shader, shape.threads, &division, [hands_over; 2]).with_all(shape.constants);
         out.dispatch_costing(cost, kernel, jobs * parts, self.arguments(&division, false))?;
         if parts > 1 {
             let groups = (self.dst.elements() / 4).div_ceil(JOIN_THREADS.into());
             out.dispatch(
-                self.kernel(Shader::JoinParts, JOIN_THREADS, &division),
+                self.kernel(
+                    Shader::JoinParts,
+                    JOIN_THREADS,
+                    &division,
+                    [division.hands_over_parts, division.publishes],
+                ),
                 groups,
                 self.arguments(&division, true),
             )?;
@@ -182,15 +189,15 @@ impl Attention {
         Ok(())
     }
 
-    /// A kernel with the constants of `attention.glsl`.
-    fn kernel(&self, shader: Shader, threads: u32, division: &Division) -> Kernel {
+    /// A kernel with the constants of `attention.glsl`, which say whether the `parts` and `result` are handed over.
+    fn kernel(&self, shader: Shader, threads: u32, division: &Division, [parts, result]: [bool; 2]) -> Kernel {
         let ([key_size, _, heads, _], [value_size, _, cache_heads, _]) = (self.queries.shape, self.values.shape);
         let mask_kind = if division.live_cells.is_some() { 1 } else { 2 * u64::from(self.mask.is_some()) };
         let flags = |first: bool, second: bool| u64::from(first) | u64::from(second) << 1;
         Kernel::new(shader, threads)
             .with_all([key_size, value_size, heads / cache_heads, cache_heads, mask_kind])
             .with_all([flags(self.softcap.get() != 0.0, self.sinks.is_some()) | u64::from(self.lists.is_some()) << 2])
-            .with_all([flags(division.hands_over_parts, division.publishes)])
+            .with_all([flags(parts, result)])
     }
 
     /// The kernel that is `joining` the parts touches nothing but them, the sinks and the result.

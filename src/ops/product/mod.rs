@@ -2,6 +2,7 @@
 //! other side of this file; `vectors` and `tiles` choose and shape the kernels.
 
 mod columns;
+mod ending;
 mod grid;
 mod portable;
 mod stage;
@@ -11,11 +12,10 @@ mod vectors;
 pub use stage::Stage;
 
 use super::divisor::divisor;
-use super::format::decoding_kernel;
-use super::rope::{Pairing, Rotation};
+use super::rope::Rotation;
 use super::{Declined, Emitter, ensure, has_f32x4_rows, sources, staged};
 use crate::graph::{DType, Node, Op, Real, Region, Tensor, Unary};
-use crate::kernel::{Arguments, Cost, Kernel, Shader, Target};
+use crate::kernel::{Arguments, Cost, Shader, Target};
 
 /// An RMS norm of the activations, and the one row of factors that follows it.
 #[derive(Clone, Copy, Debug)]
@@ -51,14 +51,6 @@ pub struct Product {
     pub dst_numbers: Option<Tensor>,
     pub dst: Tensor,
     pub stage: Stage,
-}
-
-/// How a kernel reads or writes an operand. Numbered as in `product.glsl`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Use {
-    Absent,
-    Plain,
-    HandedOver,
 }
 
 /// What differs between the kernels.
@@ -232,43 +224,17 @@ impl Product {
         Ok(())
     }
 
-    /// The kernel, with the constants of `product.glsl` before its own.
-    fn kernel(&self, launch: &Launch, uses: [Use; 3]) -> Result<Kernel, Declined> {
-        let weights = [&self.weights, self.up_weights.as_ref().unwrap_or(&self.weights)];
-        let batching = if self.routing.is_some() { 2 } else { (self.columns() > self.activations.shape[1]).into() };
-        let pairing = Rotation::pairing(self.rotation.as_ref());
-        let rows = self.weights.shape[1];
-        let holds_pairs = |tensor: &Tensor| {
-            tensor.shape[0] == rows && tensor.has_dense_rows() && tensor.has_rows_aligned_to(tensor.dtype.bytes_for(2))
-        };
-        let adjacent_pairs = self.up_weights.is_none()
-            && pairing != Pairing::Halves
-            && rows.is_multiple_of(2)
-            && self.addend.iter().chain(&self.second_addend).chain([&self.dst]).all(holds_pairs);
-        Ok(decoding_kernel(launch.shader, launch.threads, &weights)?
-            .with_all([batching, self.routing.map_or(1, |routing| routing.shape[0])])
-            .with(self.up_weights.is_some())
-            .with(self.function.map_or(u32::MAX, |function| function as u32))
-            .with(pairing as u32)
-            .with_all(self.rotation.map_or([1, 1], |rotation| [rotation.head_size / 2, rotation.turning_pairs()]))
-            .with_all(uses.map(|usage| usage as u64))
-            .with(self.dst.dtype as u32)
-            .with_all([self.dst_numbers.map_or(0, |numbers| numbers.strides[0])])
-            .with(adjacent_pairs)
-            .with_all(launch.constants.iter().copied()))
-    }
-
     fn dispatch(&self, launch: Launch, out: &mut Emitter) -> Result<(), Declined> {
         let publishes = launch.hands_over && self.dst_numbers.is_none() && out.publish(&self.dst);
         let table = self.rotation.map(|rotation| rotation.table(out)).transpose()?;
         let region = |tensor: Option<Tensor>| tensor.map(|tensor| tensor.region());
         let awaits =
             |region: Option<Region>| launch.hands_over && region.is_some_and(|region| out.is_published(region));
-        let usage = |handed_over| if handed_over { Use::HandedOver } else { Use::Plain };
-        let [first, second] = [self.addend, self.second_addend]
-            .map(|addend| addend.map_or(Use::Absent, |_| usage(awaits(region(addend)))));
-        let kernel = self.kernel(&launch, [first, second, usage(publishes)])?;
+        let kernel = self.kernel(&launch, publishes, out)?;
 
+        let inputs =
+            [Some(launch.activations.region()), launch.routing, region(self.addend), region(self.second_addend)];
+        let [first_addend, numbers] = self.addend_and_numbers(&launch, out.target);
         let addend = |arguments: Arguments, addend: Option<Tensor>| match addend {
             Some(tensor) => arguments.reads(tensor.region()).handed_over(awaits(region(addend))).strides(&tensor, 0..4),
             None => arguments.reads(None).uints([0; 4]),
@@ -279,14 +245,17 @@ impl Product {
             .strides(&self.weights, 1..4)
             .uint(self.routing.map_or(0, |routing| routing.strides[1]))
             .reads(region(self.up_weights))
-            .input(&launch.activations)
+            .reads(launch.activations.region())
             .handed_over(awaits(Some(launch.activations.region())))
+            .uints(launch.activations.shape)
+            .uint(self.flags(inputs.map(awaits)))
+            .strides(&launch.activations, 1..4)
             .reads(region(self.norm.and_then(|norm| norm.weights)));
-        let arguments = addend(addend(arguments, self.addend), self.second_addend)
+        let arguments = addend(addend(arguments, first_addend), self.second_addend)
             .writes(self.dst.region())
             .handed_over(publishes)
             .strides(&self.dst, 0..4)
-            .reads(region(self.dst_numbers))
+            .reads(region(numbers))
             .reads(table)
             .reads(launch.routing)
             .handed_over(awaits(launch.routing))

@@ -3,7 +3,7 @@
 use super::Product;
 
 /// Totals of such products. All are zero for one that runs alone.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Stage {
     weight_bytes: u64,
     rows: u64,
@@ -20,6 +20,18 @@ impl Stage {
         for product in &mut products {
             let rank_rows = if product.all_rows() < longest { lesser_rows } else { rows - lesser_rows };
             product.stage = Self { weight_bytes, rows, rank_rows };
+        }
+    }
+
+    /// That of a product which was resized from `before`, if its siblings grow as it does.
+    pub fn grown(before: &Product, after: &Product) -> Self {
+        let scaled = |total: u64, size: fn(&Product) -> u64| {
+            (u128::from(total) * u128::from(size(after)) / u128::from(size(before))) as u64
+        };
+        Self {
+            weight_bytes: scaled(before.stage.weight_bytes, Product::weight_bytes),
+            rows: scaled(before.stage.rows, Product::all_rows),
+            rank_rows: scaled(before.stage.rank_rows, Product::all_rows),
         }
     }
 }

@@ -68,7 +68,7 @@ fn sets(product: &Product, width: u64) -> u64 {
 /// `launch`, with the constants of `vectors.glsl` and then the kernel's `own`.
 fn with_constants(launch: Launch, product: &Product, [width, team]: [u64; 2], own: &[u64], out: &Emitter) -> Launch {
     let norm = InputNorm::kind(product.norm);
-    let awaits = |tensor: Option<Tensor>| tensor.is_some_and(|tensor| out.is_published(tensor.region())).into();
+    let awaits = |tensor: Option<Tensor>| tensor.is_some_and(|tensor| product.can_await(&tensor, out)).into();
     let constants = [&[norm, awaits(Some(product.activations)), awaits(product.routing), width, team], own].concat();
     Launch { constants, hands_over: true, parts: launch.groups / launch.sets, ..launch }
 }

@@ -10,7 +10,9 @@ impl Fuser<'_> {
     /// Here a write moves, from each SET_ROWS to the attention, so nothing between them may touch the cache.
     pub(super) fn merge_arrivals(&mut self, index: usize) -> Option<()> {
         matches!(self.nodes[index].op, Op::Attention { .. }).then_some(())?;
-        let attention = Attention::of(&self.nodes[index]).ok().filter(|node| node.can_take_arrivals(self.target))?;
+        let attention = Attention::of(&self.nodes[index]).ok()?;
+        let resized = self.as_if.map(|batch| batch.attention(&attention));
+        resized.as_ref().unwrap_or(&attention).can_take_arrivals(self.target).then_some(())?;
         let tokens = attention.tokens();
         let (key_write, keys) = self.arrivals(index, 1, tokens)?;
         let (value_write, values) = self.arrivals(index, 2, tokens)?;

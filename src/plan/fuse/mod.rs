@@ -10,6 +10,7 @@ mod experts;
 use rustc_hash::FxHashMap;
 
 use super::flow::{Flow, written_by};
+use super::resize::{Batch, Matrix};
 use crate::graph::{Binary, Graph, Node, Norm, Op, Real, SequenceOp, Tensor};
 use crate::kernel::Target;
 use crate::ops::attention::Attention;
@@ -40,7 +41,7 @@ pub enum Step {
 }
 
 impl Step {
-    fn of(node: &Node) -> Self {
+    pub fn of(node: &Node) -> Self {
         let step = match node.op {
             _ if ops::is_idle(node) != Ok(false) => return Self::Alone,
             Op::MatMul { .. } | Op::MatMulId { .. } => Product::of(node).map(|product| Self::Product(product.into())),
@@ -109,17 +110,18 @@ struct Fuser<'a> {
     nodes: &'a [Node],
     flow: &'a Flow,
     target: &'a Target,
+    as_if: Option<Batch>,
     steps: Vec<Step>,
     /// For a merged node, the later one that took it in.
     merged_into: Vec<usize>,
 }
 
-/// A step for each node.
-pub fn steps(graph: &Graph, flow: &Flow, target: &Target) -> Vec<Step> {
+/// A step for each node. For a rehearsal, they may be merged `as_if` the graph were for another batch.
+pub fn steps(graph: &Graph, flow: &Flow, target: &Target, as_if: Option<Batch>) -> Vec<Step> {
     let nodes = graph.nodes.as_slice();
     let mut steps: Vec<Step> = nodes.iter().map(Step::of).collect();
     share_stages(&mut steps, flow);
-    let mut fuser = Fuser { nodes, flow, target, steps, merged_into: (0..nodes.len()).collect() };
+    let mut fuser = Fuser { nodes, flow, target, as_if, steps, merged_into: (0..nodes.len()).collect() };
     // First, or the products would take the cache writes.
     (0..nodes.len()).for_each(|index| _ = fuser.merge_arrivals(index));
     for index in 0..nodes.len() {
@@ -235,7 +237,8 @@ impl Fuser<'_> {
                 norm: Some(InputNorm { epsilon, weights: factors }),
                 ..Product::clone(product)
             };
-            (whole && only_use && product.can_normalise(self.target)).then_some(())?;
+            let resized = self.as_if.map(|batch| batch.product(&product, Matrix::Weights));
+            (whole && only_use && resized.as_ref().unwrap_or(&product).can_normalise(self.target)).then_some(())?;
             let step = Step::Product(product.into());
             (self.unchanged(&self.steps[index].inputs(), index, home, &[]) && !step.races_with_itself())
                 .then_some(())?;

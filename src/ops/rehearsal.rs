@@ -1,0 +1,60 @@
+//! Runs an op's own code just to learn which kernels it may ask for, whatever its neighbours hand over.
+
+use std::cell::RefCell;
+
+use super::{Declined, Emitter, Temporaries};
+use crate::graph::Region;
+use crate::kernel::{Dispatch, Target};
+
+/// Stands for the results of other ops. Their temporaries must lie inside it, and an op's own come after it.
+const OTHERS: Region = Region { address: Temporaries::BASE, bytes: 1 << 61 };
+
+/// One possible set of answers to what an op asks about the rest of its graph.
+pub struct Guesses {
+    /// Whether the op's result is small enough to be published, in place of what its size says.
+    small: Option<bool>,
+    /// A bit for each of `inputs`: whether it is published.
+    answers: u64,
+    inputs: RefCell<Vec<u64>>,
+}
+
+impl Guesses {
+    /// None for the op's own temporaries, which need no guess.
+    pub fn is_published(&self, region: Region) -> Option<bool> {
+        OTHERS.contains(region).then_some(())?;
+        let mut inputs = self.inputs.borrow_mut();
+        let index = inputs.iter().position(|&address| address == region.address).unwrap_or_else(|| {
+            inputs.push(region.address);
+            inputs.len() - 1
+        });
+        Some(self.answers.unbounded_shr(index as u32) & 1 == 1)
+    }
+
+    pub fn is_small(&self) -> Option<bool> {
+        self.small
+    }
+
+    pub fn is_result(&self, region: Region) -> bool {
+        OTHERS.contains(region)
+    }
+}
+
+/// The dispatches of `emit` for each set of its inputs that could be published. None where it declines.
+pub fn rehearse(
+    target: &Target,
+    small: Option<bool>,
+    emit: impl Fn(&mut Emitter) -> Result<(), Declined>,
+) -> Vec<Dispatch> {
+    let (mut dispatches, mut answers, mut asked) = (Vec::new(), 0, 0);
+    while answers < 1 << asked {
+        let mut out = Emitter::new(target);
+        out.temporaries.reserve(OTHERS.bytes);
+        out.guesses = Some(Guesses { small, answers, inputs: RefCell::default() });
+        if emit(&mut out).is_ok() {
+            dispatches.append(&mut out.dispatches);
+        }
+        asked = out.guesses.map_or(0, |guesses| guesses.inputs.into_inner().len()).max(asked);
+        answers += 1;
+    }
+    dispatches
+}
