@@ -127,7 +127,7 @@ def main() -> None:
     parser.add_argument("--stock", type=Path, required=True, help="the back end to compare with")
     parser.add_argument("--library", type=Path, required=True, help="our back end")
     parser.add_argument("--only", default="", help="a regular expression to find in a case's name")
-    parser.add_argument("--cases", type=int, default=12, help="at most this many of each op (default: 12)")
+    parser.add_argument("--cases", type=int, default=8, help="at most this many of each op (default: 8)")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--seconds", type=float, help="stop after this long, and report the cases that are done")
     parser.add_argument("--jobs", type=int, default=max(1, len(os.sched_getaffinity(0)) - 3), help="processes at once")
