@@ -5,24 +5,37 @@
 #include "lib/format.glsl"
 
 layout(constant_id = 5) const uint DST_TYPE = TYPE_F32;
-layout(constant_id = 6) const bool BY_QUADS = false;
+// Whether rows of `dst` can be written 16 bytes at a time.
+layout(constant_id = 6) const bool WIDE_STORES = false;
 
 ARGUMENTS(
     Tensor table;
     Tensor numbers;
     Tensor dst;
     Address codebook;
+    uint units;
 )
 
 void store_four(Address at, vec4 values) {
-    if (BY_QUADS) store_quad(DST_TYPE, at, values);
+    if (WIDE_STORES) store_quad(DST_TYPE, at, values);
     else for (uint i = 0; i < 4; i++) store_element(DST_TYPE, advance(at, i, args.dst.stride.x), values[i]);
+}
+
+uint narrow_pair(vec2 values) { return element_bits(DST_TYPE, values.x) | element_bits(DST_TYPE, values.y) << 16; }
+
+void store_eight(Address at, vec4 low, vec4 high) {
+    if (WIDE_STORES && DST_TYPE != TYPE_F32) {
+        U32x4(at).v = uvec4(narrow_pair(low.xy), narrow_pair(low.zw), narrow_pair(high.xy), narrow_pair(high.zw));
+        return;
+    }
+    store_four(at, low);
+    store_four(advance(at, 4, args.dst.stride.x), high);
 }
 
 void main() {
     prepare_decoder(args.codebook);
-    uint length = args.dst.shape.x, units = 4 * ceil_div(length, SPAN_VALUES);
-    uvec4 item = unflatten(GLOBAL_THREAD, uvec4(units, args.dst.shape.yzw));
+    uint length = args.dst.shape.x;
+    uvec4 item = unflatten(GLOBAL_THREAD, uvec4(args.units, args.dst.shape.yzw));
     if (item.w >= args.dst.shape.w) return;
 
     uvec3 row = item.yzw;
@@ -31,9 +44,10 @@ void main() {
     Address dst = row_address(args.dst, item.yzw);
     [[unroll]] for (uint r = 0; r < 4; r++) {
         Run run = decode_run(raw, item.x, r);
-        [[unroll]] for (uint n = 0; n < 4; n++) {
+        [[unroll]] for (uint n = 0; n < 4; n += 2) {
             uint first = RUN_VALUES * run_position(RUN_ORDER, item.x, r) + 4 * n;
-            if (first < length) store_four(advance(dst, first, args.dst.stride.x), run_values(run, n));
+            Address at = advance(dst, first, args.dst.stride.x);
+            if (first < length) store_eight(at, run_values(run, n), run_values(run, n + 1));
         }
     }
 }

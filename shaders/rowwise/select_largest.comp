@@ -52,10 +52,17 @@ void select_one(Team team) {
 // What a search finds: `below` ranks, no more than are wanted, lie below the limit, and any that are missing equal it.
 uint limit, below;
 
+// A rank up to which `count` lie, if the team has so many invocations: the worst of their best.
+uint enough_up_to() {
+    if (args.count > min(LANES, SUBGROUP_SIZE)) return team_max(args.count <= LANES ? own_least() : ABSENT);
+    uint worst = own_least();
+    for (uint step = 1; step < args.count; step *= 2) worst = max(worst, subgroupShuffleXor(worst, step));
+    return ~team_max(~worst);
+}
+
 void bisect(uint wanted) {
     limit = team_least();
-    // At least `wanted` lie up to here. With as many invocations, the worst of their best is near.
-    uint highest = min(team_max(args.count <= LANES ? own_least() : ABSENT), ABSENT - 1);
+    uint highest = min(enough_up_to(), ABSENT - 1);
     while (!subgroupAll(below == wanted || limit == highest)) {
         uint middle = highest - (highest - limit) / 2, found = team_sum(own_below(middle));
         bool searching = below < wanted && limit < highest, raise = searching && found <= wanted;
@@ -98,10 +105,15 @@ void select_several(Team team) {
     uint own = own_below(limit), own_ties = own_below(limit + 1) - own;
     vec4 totals, earlier = team_scan(vec4(own, own_ties, 0, 0), totals);
     uint place = uint(earlier.x), tie_place = uint(totals.x + earlier.y);
-    [[unroll]] for (uint i = 0; i < 4 * STEPS; i++) {
-        uint rank = ranks[i / 4][i % 4];
-        if (rank > limit || (rank == limit && tie_place >= wanted)) continue;
-        select_column(team, rank < limit ? place++ : tie_place++, step_columns(team, i / 4)[i % 4], rank);
+    uint candidates = 0;
+    [[unroll]] for (uint i = 0; i < 4 * STEPS; i++) candidates |= uint(ranks[i / 4][i % 4] <= limit) << i;
+    // A loop, since most of the code of an unrolled one would be fetched for a single invocation.
+    [[dont_unroll]] for (; team.exists && candidates != 0; candidates &= candidates - 1) {
+        uint n = findLSB(candidates), rank = ranks[0].x;
+        [[unroll]] for (uint i = 1; i < 4 * STEPS; i++) rank = i == n ? ranks[i / 4][i % 4] : rank;
+        uvec4 columns = step_columns(team, n / 4);
+        uint column = columns.x + n % 4 * (columns.y - columns.x);
+        if (rank < limit || tie_place < wanted) select_column(team, rank < limit ? place++ : tie_place++, column, rank);
     }
 }
 

@@ -150,9 +150,8 @@ Address state_address(Address states, uint number, uint row, uint column) {
     return advance(states, number * HEADS + head, 4 * HEAD_ROWS * COLUMNS) + 4 * offset;
 }
 
-void load_state() {
-    bool numbered = RULE == MAMBA && args.first_token == 0;
-    uint number = numbered ? min(U32(args.state_numbers + 4 * sequence).v, args.stored_states - 1) : sequence;
+void load_state(uint chosen) {
+    uint number = RULE == MAMBA && args.first_token == 0 ? min(chosen, args.stored_states - 1) : sequence;
     [[unroll]] for (uint i = 0; i < ROWS * QUADS; i++) {
         uint row = min(own_row(i / QUADS), HEAD_ROWS - 1), column = own_column(i % QUADS);
         uint first_constant = (head * HEAD_ROWS + row) / ROWS_PER_GATE * CONSTANTS;
@@ -257,9 +256,11 @@ void main() {
     first_row = job.x * GROUP_ROWS;
     head = job.y;
     sequence = job.z;
+    // Asked for first, since the state's loads wait for it.
+    uint chosen = RULE == MAMBA ? U32(args.state_numbers + 4 * sequence).v : 0;
     find_streams();
     fetch_chunk(args.first_token);
-    load_state();
+    load_state(chosen);
     [[dont_unroll]] for (uint first = args.first_token; first < args.end_token; first += CHUNK) {
         stage_chunk();
         barrier();

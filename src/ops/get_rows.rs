@@ -1,6 +1,6 @@
 //! GET_ROWS, and decoding a whole tensor, which is the same without row numbers.
 
-use super::format::{SPAN_VALUES, UNIT_VALUES, decoding_kernel};
+use super::format::{decoding_kernel, units};
 use super::map::copy::{copy, gather_rows};
 use super::{Declined, Emitter, ensure, ensure_plain, ensure_shapes, sources};
 use crate::graph::{DType, Node, Tensor};
@@ -28,10 +28,10 @@ pub fn decode(table: &Tensor, dst: &Tensor, out: &mut Emitter) -> Result<(), Dec
 fn decode_rows(table: &Tensor, numbers: Option<&Tensor>, dst: &Tensor, out: &mut Emitter) -> Result<(), Declined> {
     ensure(dst.dtype.is_float(), "its result is not of a float type")?;
     numbers.into_iter().chain([dst]).try_for_each(ensure_plain)?;
-    let by_quads = dst.has_dense_rows() && dst.has_rows_aligned_to(dst.dtype.bytes_for(4));
+    let wide_stores = dst.has_dense_rows() && dst.has_rows_aligned_to(16);
     let kernel = decoding_kernel(Shader::GetRows { format: table.dtype }, THREADS, &[table])?.with(dst.dtype as u32);
-    let units = dst.shape[0].next_multiple_of(SPAN_VALUES) / UNIT_VALUES * dst.rows();
+    let groups = (units(table) * dst.rows()).div_ceil(THREADS.into());
     let cost = Cost { bytes: table.dtype.bytes_for(dst.elements()) + dst.region().bytes, flops: 0 };
     let arguments = Arguments::new().input(table).input(numbers).output(dst).reads(out.target.codebook(table.dtype));
-    out.dispatch_costing(cost, kernel.with(by_quads), units.div_ceil(THREADS.into()), arguments)
+    out.dispatch_costing(cost, kernel.with(wide_stores), groups, arguments.uint(units(table)))
 }

@@ -3,17 +3,19 @@
 
 use super::ensure_modest;
 use crate::graph::{DType, Node, Tensor};
-use crate::kernel::Shader;
+use crate::kernel::{Arguments, Kernel, Shader};
 use crate::ops::divisor::divisor;
 use crate::ops::indexed::Each;
 use crate::ops::product::multiply;
-use crate::ops::{Declined, Emitter, contiguous, ensure, ensure_shapes, sources};
+use crate::ops::{Declined, Emitter, contiguous, ensure, ensure_f32, ensure_shapes, sources};
 
 /// Sees a tensor that lacks a y axis, and has no use for its last, as one whose y has one place.
 const INSERTING_Y: [usize; 4] = [0, 3, 1, 2];
 /// The direct kernel is the faster up to this many terms in a sum, and in all of a core's sums.
 const MOST_DIRECT_TERMS: u64 = 256;
-const DIRECT_TERMS_PER_CORE: u64 = 1 << 17;
+const DIRECT_TERMS_PER_CORE: u64 = 1 << 13;
+const DIRECT_THREADS: u32 = 128;
+const DIRECT_TEAM: u32 = 16;
 
 pub fn convolve(node: &Node, dimensions: u32, stride: u32, out: &mut Emitter) -> Result<(), Declined> {
     let [weights, image] = sources(node)?;
@@ -30,8 +32,7 @@ pub fn convolve(node: &Node, dimensions: u32, stride: u32, out: &mut Emitter) ->
     ensure_shapes(stride > 0 && dst.shape[2..] == [channels, count])?;
     let terms = inputs * taps_x.div_ceil(stride.into()) * taps_y.div_ceil(stride.into());
     if terms <= MOST_DIRECT_TERMS && terms * dst.elements() <= DIRECT_TERMS_PER_CORE * u64::from(out.target.cores) {
-        let each = Each::new(Shader::DirectTransposed, Some(&image), &dst, out.target)?.with(weights.dtype as u32);
-        return each.dispatch(out, |own| own.input(&weights).uints(divisor(stride.into())));
+        return directly(&weights, &image, stride, &dst, out);
     }
 
     let by_input =
@@ -41,6 +42,16 @@ pub fn convolve(node: &Node, dimensions: u32, stride: u32, out: &mut Emitter) ->
     multiply(&operands[0], &operands[1], &planes.permuted([1, 0, 2, 3]), out)?;
     let patches = Tensor::contiguous(DType::F32, [width, height, size, count], planes.address).permuted([2, 0, 1, 3]);
     overlap_add(&patches, [taps_x, taps_y], stride, 0, &dst, out)
+}
+
+fn directly(weights: &Tensor, image: &Tensor, stride: u32, dst: &Tensor, out: &mut Emitter) -> Result<(), Declined> {
+    ensure_f32([dst])?;
+    let team = DIRECT_TEAM.min(out.target.subgroup_size);
+    let kernel =
+        Kernel::new(Shader::DirectTransposed, DIRECT_THREADS).with(image.dtype as u32).with(weights.dtype as u32);
+    let divisors = dst.shape[..3].iter().copied().chain([stride.into()]).flat_map(divisor);
+    let arguments = Arguments::new().input(image).input(weights).output(dst).uints(divisors).uint(dst.elements());
+    out.dispatch(kernel.with(team), dst.elements().div_ceil((DIRECT_THREADS / team).into()), arguments)
 }
 
 /// COL2IM_1D.

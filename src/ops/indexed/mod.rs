@@ -9,7 +9,7 @@ use super::{Declined, Emitter, ensure, ensure_plain};
 use crate::graph::{DType, Tensor};
 use crate::kernel::{Arguments, Kernel, Shader, Target};
 
-const THREADS: u32 = 128;
+const THREADS: u32 = 256;
 const BATCH: u32 = 4;
 /// So few elements are done soonest by an invocation each, and with the shortest code.
 const FEW_PER_CORE: u64 = 512;
@@ -31,18 +31,19 @@ impl Each {
         }
         ensure_divisible(dst.elements())?;
         let src_type = src.map_or(DType::F32, |src| src.dtype);
+        let threads = THREADS.min(target.max_threads);
         let batch = if dst.elements() > FEW_PER_CORE * u64::from(target.cores) { BATCH } else { 1 };
         let in_one_row = batch == 1 || dst.shape[0] >= LONG_ROW;
         let [along_row, across_rows] = if in_one_row { [batch, 1] } else { [1, batch] };
         let extents = [dst.shape[0].div_ceil(along_row.into()), dst.shape[1], dst.shape[2]];
         let items = extents[0] * dst.rows();
         Ok(Self {
-            kernel: Kernel::new(shader, THREADS)
+            kernel: Kernel::new(shader, threads)
                 .with(dst.dtype as u32)
                 .with(src_type as u32)
                 .with(batch)
                 .with(in_one_row),
-            groups: items.div_ceil((across_rows * THREADS).into()),
+            groups: items.div_ceil((across_rows * threads).into()),
             arguments: Arguments::new().output(dst).input(src).uints(extents.into_iter().flat_map(divisor)).uint(items),
         })
     }

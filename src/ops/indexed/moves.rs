@@ -1,6 +1,6 @@
 //! Ops that fetch each element from another place.
 
-use super::{Each, THREADS};
+use super::Each;
 use crate::graph::{Binary, DType, Edge, Node, Patch, Tensor};
 use crate::kernel::{Arguments, Kernel, Shader};
 use crate::ops::divisor::{divisor, ensure_divisible};
@@ -10,6 +10,7 @@ use crate::ops::{Declined, Emitter, ensure, ensure_f32, ensure_plain, ensure_sha
 /// More blocks than this are summed in stages, so that no invocation has a long loop.
 const MOST_REPEATS: u64 = 256;
 const TILE_SIDE: u64 = 32;
+const TILE_THREADS: u32 = 128;
 
 pub fn shift(node: &Node, offsets: [i32; 4], edge: Edge, out: &mut Emitter) -> Result<(), Declined> {
     let [src] = sources(node)?;
@@ -42,7 +43,7 @@ pub fn concatenate_turned([first, second]: [&Tensor; 2], dst: &Tensor, out: &mut
     let arguments =
         Arguments::new().output(dst).input(first).input(second).uints(extents.into_iter().flat_map(divisor));
     out.dispatch(
-        Kernel::new(Shader::ConcatenateTurned, THREADS),
+        Kernel::new(Shader::ConcatenateTurned, TILE_THREADS),
         extents.iter().product::<u64>() * dst.shape[3],
         arguments,
     )

@@ -8,6 +8,8 @@ use crate::ops::{Declined, Emitter, copy, ensure, ensure_f32, ensure_plain, ensu
 /// How many quads an invocation holds.
 const STEPS: u32 = 4;
 const MOST_THREADS: u32 = 1024;
+/// The largest team in which an invocation holds only one quad.
+const THIN_TEAM: u32 = 256;
 
 /// Numbered as in `shaders/rowwise/select_largest.comp`.
 enum Search {
@@ -47,8 +49,10 @@ pub fn largest(src: &Tensor, dst: &Tensor, out: &mut Emitter) -> Result<(), Decl
     let (mut values, mut columns) = (with_dense_rows(src, out)?, None);
     loop {
         let can_end = values.shape[0] <= (4 * STEPS * MOST_THREADS).into();
-        let steps = if values.shape[0] <= (4 * out.target.subgroup_size).into() { 1 } else { STEPS };
-        // A search costs each invocation the same however few values it holds.
+        // Full invocations search with the least work, and nearly empty ones with the least delay.
+        let is_idle = values.rows() <= out.target.cores.into();
+        let thin_team = if is_idle { THIN_TEAM.min(out.target.max_threads) } else { out.target.subgroup_size };
+        let steps = if values.shape[0] <= (4 << thin_team.ilog2()) { 1 } else { STEPS };
         let mut teams =
             Teams::with_steps(&[&values], if can_end { MOST_THREADS } else { threads }, [steps.into(); 2], out.target)?;
         teams.threads = out.target.subgroup_size.max(teams.lanes as u32);

@@ -25,7 +25,9 @@ impl Recurrence {
         let aligned = [keys, queries].into_iter().all(has_f32x4_rows)
             && (self.states.address | last_states.address).is_multiple_of(16);
         let fits = [64, 128].contains(&size) && size == self.columns() && 256 * size <= out.target.shared_bytes.into();
-        if !(out.target.has_fragments() && aligned && fits && chunks >= FEWEST_CHUNKS) {
+        // Few rows go as quickly token by token.
+        let gains = chunks >= FEWEST_CHUNKS && !self.has_few_rows(out.target);
+        if !(out.target.has_fragments() && aligned && fits && gains) {
             return Ok(0);
         }
 

@@ -4,7 +4,7 @@
 mod delta_chunks;
 
 use crate::graph::{DType, Node, Real, Region, Tensor};
-use crate::kernel::{Arguments, Cost, Kernel, Shader};
+use crate::kernel::{Arguments, Cost, Kernel, Shader, Target};
 use crate::ops::{Declined, Emitter, ensure, ensure_f32, ensure_plain, ensure_shapes, has_f32x4_rows, sources};
 
 const THREADS: u32 = 128;
@@ -125,6 +125,10 @@ impl Recurrence {
         self.columns() * self.values.shape[0] * self.values.shape[1]
     }
 
+    fn has_few_rows(&self, target: &Target) -> bool {
+        self.values.shape[0] * self.values.shape[1] < 16 * u64::from(target.cores)
+    }
+
     fn cost(&self, tokens: u64) -> Cost {
         let [rows, heads, _, sequences] = self.values.shape;
         let bytes = 8 * sequences * (self.state_size() + tokens * heads * rows);
@@ -165,8 +169,8 @@ impl Recurrence {
         let in_quads = by_rows && (self.states.address | last_states.address | (4 * columns)).is_multiple_of(16);
 
         // Tokens wait for one another, so few rows are spread thinly, while many share their loads of each token.
-        let scarce = rows * heads < 16 * u64::from(out.target.cores);
-        let (lane_columns, lane_rows) = if scarce { (LANE_COLUMNS / 2, 1) } else { (LANE_COLUMNS, 2) };
+        let (lane_columns, lane_rows) =
+            if self.has_few_rows(out.target) { (LANE_COLUMNS / 2, 1) } else { (LANE_COLUMNS, 2) };
         let lanes = columns.div_ceil(lane_columns).next_power_of_two().max(4).min(out.target.subgroup_size.into());
         let group_rows = u64::from(THREADS) / lanes * lane_rows;
         let token_bytes = 4 * self.vectors as u64 * columns.next_multiple_of(4 * lanes) + (16 + 4 * lanes) * group_rows;
