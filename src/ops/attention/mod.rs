@@ -4,7 +4,7 @@ mod fragments;
 mod portable;
 
 use super::divisor::divisor;
-use super::{Declined, Emitter, alibi, ensure, ensure_plain, get_rows, has_f32x4_rows, sources, staged};
+use super::{Declined, Emitter, alibi, ensure, ensure_plain, ensure_shapes, get_rows, has_f32x4_rows, sources, staged};
 use crate::graph::{DType, Node, Op, Real, Region, Tensor};
 use crate::kernel::{Arguments, Cost, Kernel, Shader, Target};
 
@@ -251,7 +251,7 @@ impl Attention {
             values.elements() > 0 && heads.is_multiple_of(cache_heads) && batches.is_multiple_of(cache_batches);
         let matching = keys.shape == [key_size, places, cache_heads, cache_batches]
             && dst.shape == [value_size, heads, tokens, batches];
-        ensure(repeats && matching && places.max(dst.rows()) < 1 << 31, "its shapes do not match")?;
+        ensure_shapes(repeats && matching && places.max(dst.rows()) < 1 << 31)?;
         let covers = |mask: &Tensor| mask.elements() > 0 && mask.shape[0] >= cells && mask.shape[1] >= tokens;
         let usable = |mask: &Tensor| mask.dtype == DType::F16 && mask.has_dense_rows() && covers(mask);
         ensure(mask.as_ref().is_none_or(usable), "its mask is not F16 with a value for each cell and token")?;

@@ -13,7 +13,7 @@ pub use stage::Stage;
 
 use super::divisor::divisor;
 use super::rope::Rotation;
-use super::{Declined, Emitter, ensure, has_f32x4_rows, sources, staged};
+use super::{Declined, Emitter, ensure, ensure_shapes, has_f32x4_rows, sources, staged};
 use crate::graph::{DType, Node, Op, Real, Region, Tensor, Unary};
 use crate::kernel::{Arguments, Cost, Shader, Target};
 
@@ -125,7 +125,7 @@ impl Product {
             }
             _ => return Err(Declined("it is no product")),
         };
-        ensure(shapes_match, "its shapes do not match")?;
+        ensure_shapes(shapes_match)?;
         Ok(Self {
             weights,
             activations,
