@@ -42,7 +42,7 @@ impl Tiling {
         // Experts get unequal shares, and one that needs a second tile has its weights read twice.
         let columns = product.columns_per_matrix() * if product.routing.is_some() { 3 } else { 2 } / 2;
         let column_tiles = columns.div_ceil(64);
-        let column_blocks = if column_tiles > 2 { 8 } else { columns.div_ceil(8 * column_tiles) };
+        let column_blocks = columns.div_ceil(8 * column_tiles);
         // Two stages lie in shared memory, of 128 bytes for each column and run. Emulation needs room too.
         let emulated = target.matrices == Matrices::EmulatedFragments;
         let room = product.shared_bytes(target) / if emulated { 2 } else { 1 } - 1024;
@@ -52,12 +52,10 @@ impl Tiling {
         // read from it serves two blocks of rows.
         let routed = product.routing.is_some();
         let fills_when_wide = product.pairs() >= 64 * u64::from(target.cores);
-        let most_narrow_blocks = if routed {
-            2
-        } else if fills_when_wide {
-            4
-        } else {
-            6
+        let most_narrow_blocks = match (routed, fills_when_wide) {
+            (true, _) => 2,
+            (false, true) => 4,
+            (false, false) => 6,
         };
         let narrow = column_tiles == 1 && column_blocks <= most_narrow_blocks;
         let row_blocks = if narrow { 1 } else { 2 };
