@@ -2,7 +2,7 @@
 // table in shared memory decodes a byte at a time: its low nibble's level in byte 0, its high nibble's in byte 2.
 // Several copies, side by side, keep most invocations out of one another's banks.
 const uint IQ4_COPIES = TABLE_ROOM / 1024;
-shared uint iq4_pairs[256 * IQ4_COPIES];
+shared uint iq4_pairs[256][IQ4_COPIES];
 
 // For matrix units, the least-squares cubic through the levels is much quicker. It misses none by as much as 1, where
 // they are 11 to 24 apart.
@@ -17,7 +17,7 @@ uint iq4_level(uint nibble) {
 void prepare_decoder(Address unused) {
     for (uint word = THREAD; word < 256 * IQ4_COPIES; word += THREADS) {
         uint byte = word / IQ4_COPIES;
-        iq4_pairs[word] = iq4_level(byte % 16) | iq4_level(byte / 16) << 16;
+        iq4_pairs[byte][word % IQ4_COPIES] = iq4_level(byte % 16) | iq4_level(byte / 16) << 16;
     }
     barrier();
 }
@@ -27,7 +27,7 @@ uvec4 iq4_codes(uvec4 bytes, uint upper) {
     [[unroll]] for (uint word = 0; word < 4; word++) {
         uvec4 pairs;
         [[unroll]] for (uint i = 0; i < 4; i++) {
-            pairs[i] = iq4_pairs[bitfieldExtract(bytes[word], int(8 * i), 8) * IQ4_COPIES + THREAD % IQ4_COPIES];
+            pairs[i] = iq4_pairs[bitfieldExtract(bytes[word], int(8 * i), 8)][THREAD % IQ4_COPIES];
         }
         // Two low nibbles' levels, then the two high ones'.
         uvec2 twos = pairs.xz + pairs.yw * 256;

@@ -8,4 +8,4 @@ uvec4 to_halves(vec4 low, vec4 high) {
 }
 
 // The first halves of two words, and their second halves.
-uvec2 transpose_halves(uint a, uint b) { return uvec2(a & 0xffffu | b << 16, a >> 16 | b & 0xffff0000u); }
+uvec2 transpose_halves(uint a, uint b) { return uvec2(bitfieldInsert(a, b, 16, 16), a >> 16 | b & 0xffff0000u); }

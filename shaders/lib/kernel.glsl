@@ -62,8 +62,9 @@ POINTER(U32x2, uvec2, 8);
 POINTER(U32x4, uvec4, 16);
 
 // Hides a constant from the compiler, which then keeps it in a register. Seeing masks, some compilers spread them
-// through the arithmetic, and take three instructions where one would do.
-uint in_register(uint constant) { return constant ^ gl_WorkGroupID.z; }
+// through the arithmetic, and take three instructions where one would do. Adding a zero hides more than a bitwise
+// operation, which they would merge with its neighbours.
+uint in_register(uint constant) { return constant + gl_WorkGroupID.z; }
 
 uint ceil_div(uint a, uint b) { return (a + b - 1) / b; }
 

@@ -6,27 +6,30 @@ uvec4 biased_halves(uvec4 bytes, uint run_half, uint mask, uint exponent) {
     return uvec4(words.x, words.x >> 8, words.y, words.y >> 8) & mask ^ in_register(exponent);
 }
 
-uvec4 biased_nibbles(uvec4 bytes, uint run_half, uint upper) {
-    return biased_halves(bytes, run_half, 0x000f000fu << 4 * upper, upper == 0 ? 0x64006400u : 0x54005400u);
+// The same for nibbles, which then count in 2^-fraction_bits.
+uvec4 biased_nibbles(uvec4 bytes, uint run_half, uint upper, uint fraction_bits) {
+    uint exponent = 0x64006400u - (4 * upper + fraction_bits) * 0x04000400u;
+    return biased_halves(bytes, run_half, 0x000f000fu << 4 * upper, exponent);
 }
 
-float nibble_bias(uint upper) { return upper == 0 ? 1024 : 64; }
+float nibble_bias(uint upper, uint fraction_bits) { return 1024 >> 4 * upper + fraction_bits; }
 
-// Half a run as f16: of each four values, 0 and 2, then 1 and 3.
+// Half a run as f16. Quantised values go in fours as 0 and 2, then 1 and 3.
 uvec4 decode_halves(Unit raw, uint unit, uint r, uint run_half) {
     Run run = decode_run(raw, unit, r);
 #ifdef LEVEL_CUBIC
-    uvec4 halves = biased_nibbles(LEVEL_BYTES(raw, r), run_half, r % 2);
-    f16vec4 cubic = f16vec4(run.scale * LEVEL_CUBIC);
+    uvec4 halves = biased_nibbles(LEVEL_BYTES(raw, r), run_half, r % 2, 3);
+    vec4 scaled = run.scale * LEVEL_CUBIC;
+    f16vec2 cubic[] = {f16vec2(scaled.x), f16vec2(scaled.y), f16vec2(scaled.z), f16vec2(scaled.w)};
     [[unroll]] for (uint i = 0; i < 4; i++) {
-        precise f16vec2 x = fma(unpackFloat2x16(halves[i]), f16vec2(0.125), f16vec2(-1 - nibble_bias(r % 2) / 8));
-        halves[i] = packFloat2x16(fma(fma(fma(cubic.ww, x, cubic.zz), x, cubic.yy), x, cubic.xx));
+        precise f16vec2 x = unpackFloat2x16(halves[i]) - f16vec2(nibble_bias(r % 2, 3) + 1);
+        halves[i] = packFloat2x16(fma(fma(fma(cubic[3], x, cubic[2]), x, cubic[1]), x, cubic[0]));
     }
     return halves;
 #elif QUANTISED
 #ifdef RUN_BYTES
-    uvec4 halves = biased_nibbles(RUN_BYTES(raw, r), run_half, RUN_NIBBLE(r));
-    float bias = nibble_bias(RUN_NIBBLE(r)) + ZERO_CODE;
+    uvec4 halves = biased_nibbles(RUN_BYTES(raw, r), run_half, RUN_NIBBLE(r), 0);
+    float bias = nibble_bias(RUN_NIBBLE(r), 0) + ZERO_CODE;
 #else
     uvec4 halves = biased_halves(run.codes, run_half, 0x00ff00ffu, 0x64806480u);
     float bias = 1024 + 128 + ZERO_CODE;
@@ -40,9 +43,8 @@ uvec4 decode_halves(Unit raw, uint unit, uint r, uint run_half) {
 #else
     if (FORMAT == TYPE_F16 && ALIGNED) {
         uint first = run.first + 8 * run_half;
-        uvec4 words = RAGGED && first >= run.row.blocks ? uvec4(0) : U32x4(advance(run.row.body, first, 2)).v;
-        return uvec4(transpose_halves(words.x, words.y), transpose_halves(words.z, words.w));
+        return RAGGED && first >= run.row.blocks ? uvec4(0) : U32x4(advance(run.row.body, first, 2)).v;
     }
-    return to_halves(run_values(run, 2 * run_half).xzyw, run_values(run, 2 * run_half + 1).xzyw);
+    return to_halves(run_values(run, 2 * run_half), run_values(run, 2 * run_half + 1));
 #endif
 }

@@ -64,7 +64,7 @@ void load_row(uint turn, uint span, uint step) {
 void store_row(uint turn, uint line, uint span, uint step) {
     vec4 low = widen(FORMAT, ALIGNED, held_rows[turn][0], own_value(span, step));
     vec4 high = widen(FORMAT, ALIGNED, held_rows[turn][1], own_value(span, step) + 4);
-    row_pieces[line * LINE + THREAD % 8 / 2 + THREAD % 2 * 4] = to_halves(low.xzyw, high.xzyw);
+    row_pieces[line * LINE + THREAD % 8 / 2 + THREAD % 2 * 4] = to_halves(low, high);
 }
 
 #endif

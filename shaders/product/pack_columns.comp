@@ -7,6 +7,8 @@
 layout(constant_id = 6) const uint RUN_ORDER = ADJACENT;
 // How many pieces of 8 values an invocation keeps in registers between its two passes. It reads the others twice.
 layout(constant_id = 7) const uint KEPT = 2;
+// Quantised weights decode most cheaply as bytes 0 and 2 of a word, then bytes 1 and 3.
+layout(constant_id = 8) const bool EVENS_FIRST = true;
 
 // A span's pieces go by run, then by half of the run, then by unit.
 uint first_of(uint piece) {
@@ -15,19 +17,19 @@ uint first_of(uint piece) {
 
 layout(buffer_reference, scalar, buffer_reference_align = 16) writeonly buffer Piece { f16vec4 low; f16vec4 high; };
 
-// Weights decode most cheaply as bytes 0 and 2 of a word, then bytes 1 and 3.
 void store_piece(Address column, uint piece, mat2x4 values) {
+    if (EVENS_FIRST) values = mat2x4(values[0].xzyw, values[1].xzyw);
     if (PACKED_HANDED_OVER) {
         uvec4 halves;
         [[unroll]] for (uint i = 0; i < 4; i++) {
-            halves[i] = packHalf2x16(i % 2 == 0 ? values[i / 2].xz : values[i / 2].yw);
+            halves[i] = packHalf2x16(i % 2 == 0 ? values[i / 2].xy : values[i / 2].zw);
         }
         HandedU32x4(advance(column, piece, 16)).v = min(halves, NOT_YET - 1);
         return;
     }
     Piece at = Piece(advance(column, piece, 16));
-    at.low = f16vec4(values[0].xzyw);
-    at.high = f16vec4(values[1].xzyw);
+    at.low = f16vec4(values[0]);
+    at.high = f16vec4(values[1]);
 }
 
 void main() {

@@ -17,7 +17,8 @@ const FACTOR_BYTES: u64 = 128;
 pub fn as_halves(product: &mut Product, hands_over: bool, out: &mut Emitter) -> Result<Tensor, Declined> {
     let values = product.activations.shape[0].next_multiple_of(SPAN_VALUES);
     let kept = (values / 8).div_ceil(threads(values, out.target).into()).min(4);
-    let constants = &[product.weights.dtype.storage().run_order as u64, kept];
+    let dtype = product.weights.dtype;
+    let constants = &[dtype.storage().run_order as u64, kept, dtype.is_quantised().into()];
     Packing { shader: Shader::PackColumns, constants, values, bytes: 2 * values, hands_over }.derive(product, out)
 }
 
