@@ -15,7 +15,7 @@ uint element_bits(uint type, float value) {
     switch (type) {
     case TYPE_F32: return bits;
     case TYPE_F16: return half_bits(value);
-    case TYPE_BF16: return isnan(value) ? bits >> 16 | 0x40u : bits + 0x7fffu + (bits >> 16 & 1) >> 16;
+    case TYPE_BF16: return bf16_bits(value);
     default: return uint(int(value));
     }
 }

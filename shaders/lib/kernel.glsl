@@ -103,14 +103,28 @@ vec4 widen_four(uint type, uvec2 bits) {
 // Needs an address aligned to all four.
 vec4 load_float4(uint type, Address at) { return type == TYPE_F32 ? F32x4(at).v : widen_four(type, U32x2(at).v); }
 
+// Rounded to the nearest, or to the even of two.
+uint bf16_bits(float value) {
+    uint bits = floatBitsToUint(value);
+    return isnan(value) ? bits >> 16 | 0x40u : bits + 0x7fffu + (bits >> 16 & 1) >> 16;
+}
+
 void store_float(uint type, Address at, float value) {
     if (type == TYPE_F32) {
         F32(at).v = value;
     } else if (type == TYPE_F16) {
         F16(at).v = float16_t(value);
     } else {
-        uint bits = floatBitsToUint(value);
-        uint nearest_even = bits + 0x7fffu + (bits >> 16 & 1);
-        U16(at).v = uint16_t(isnan(value) ? bits >> 16 | 0x40u : nearest_even >> 16);
+        U16(at).v = uint16_t(bf16_bits(value));
+    }
+}
+
+// Of a 16-bit type, at an address aligned to all four.
+void store_narrow4(uint type, Address at, vec4 values) {
+    if (type == TYPE_F16) {
+        F16x4(at).v = f16vec4(values);
+    } else {
+        uvec4 bits = uvec4(bf16_bits(values.x), bf16_bits(values.y), bf16_bits(values.z), bf16_bits(values.w));
+        U32x2(at).v = bits.xz | bits.yw << 16;
     }
 }

@@ -14,7 +14,7 @@ layout(constant_id = 4) const uint SOURCE_TYPE = TYPE_F32;
 layout(constant_id = 5) const uint DST_TYPE = TYPE_F32;
 // Within a subgroup, or the whole workgroup.
 layout(constant_id = 6) const uint TEAM_SIZE = 32;
-// Whether all is f32 and can be read four at a time. Never with ROTATION.
+// Whether all can be read four at a time. Never with ROTATION.
 layout(constant_id = 7) const bool WIDE = false;
 layout(constant_id = 8) const bool SOURCE_HANDED_OVER = false;
 layout(constant_id = 9) const bool ADDENDS_HANDED_OVER = false;
@@ -55,6 +55,7 @@ bvec4 inside(uint piece) {
 
 // Zero outside the row. A first try, if it is handed over.
 vec4 glimpse_piece(bool handed, uint type, Address row, uint stride, uint piece) {
+    if (WIDE && type != TYPE_F32) return inside(piece).x ? load_float4(type, advance(row, piece, 8)) : vec4(0);
     if (WIDE) return inside(piece).x ? glimpse(handed, advance(row, piece, 16)) : vec4(0);
     vec4 values = vec4(0);
     [[unroll]] for (uint i = 0; i < 2; i++) {
@@ -112,7 +113,9 @@ void store_piece(uint piece, vec4 normalised, Operands operands) {
     vec4 values = normalised * operands.factors;
     values += await_piece(ADDENDS_HANDED_OVER, addends, args.addends.stride.x, piece, operands.addends);
     if (ROTATION != NOT_ROTATED && piece < args.turning_pairs) values.xy = rotate(values.xy, operands.turn);
-    if (WIDE) {
+    if (WIDE && DST_TYPE != TYPE_F32) {
+        if (inside(piece).x) store_narrow4(DST_TYPE, advance(dst, piece, 8), values);
+    } else if (WIDE) {
         if (inside(piece).x) publish(DST_HANDED_OVER, advance(dst, piece, 16), values);
     } else [[unroll]] for (uint i = 0; i < 2; i++) {
         Address at = advance(dst, elements_of(piece)[i], args.dst.stride.x);

@@ -56,6 +56,11 @@ impl Target {
         Region { bytes: codebooks::ZERO_BYTES, ..self.codebooks }
     }
 
+    /// Whether its fragments are plain arithmetic.
+    pub fn emulates(&self) -> bool {
+        self.matrices == Matrices::EmulatedFragments
+    }
+
     pub fn has_fragments(&self) -> bool {
         matches!(self.matrices, Matrices::Fragments | Matrices::EmulatedFragments)
     }

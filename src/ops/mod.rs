@@ -78,10 +78,13 @@ pub fn check(node: &Node, target: &Target) -> Result<u64, Declined> {
 
 /// Whether F32 rows can be read or written four values at a time.
 pub fn has_f32x4_rows(tensor: &Tensor) -> bool {
-    tensor.dtype == DType::F32
-        && tensor.has_dense_rows()
-        && tensor.shape[0].is_multiple_of(4)
-        && tensor.has_rows_aligned_to(16)
+    tensor.dtype == DType::F32 && has_rows_of_fours(tensor)
+}
+
+/// The same for floats of any size.
+fn has_rows_of_fours(tensor: &Tensor) -> bool {
+    let in_fours = tensor.shape[0].is_multiple_of(4) && tensor.has_rows_aligned_to(tensor.dtype.bytes_for(4));
+    tensor.has_dense_rows() && in_fours
 }
 
 /// Whether `node` has no result to write. Declines one so large that an op's arithmetic on its sizes could overflow.

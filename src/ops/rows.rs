@@ -51,7 +51,7 @@ impl RowTransform {
     pub fn emit(&self, out: &mut Emitter) -> Result<(), Declined> {
         ensure_divisible(self.source.rows() + u64::from(SHARED_THREADS))?;
         let operands = [Some(&self.source), Some(&self.dst), self.factors.as_ref(), self.addends.as_ref()];
-        let wide = self.rotation.is_none() && operands.into_iter().flatten().all(super::has_f32x4_rows);
+        let wide = self.rotation.is_none() && operands.into_iter().flatten().all(super::has_rows_of_fours);
         let pieces = self.source.shape[0].div_ceil(if wide { 4 } else { 2 });
         let subgroup = u64::from(out.target.subgroup_size);
         let team = match pieces.div_ceil(KEPT_PIECES).next_power_of_two() {

@@ -2,7 +2,7 @@
 
 use super::Shape;
 use crate::graph::{DType, Tensor};
-use crate::kernel::{Matrices, Shader, Target};
+use crate::kernel::{Shader, Target};
 
 /// As many as a core has registers for.
 const WARPS: u32 = 8;
@@ -15,7 +15,7 @@ const STREAMED_PATCHES: u64 = 4;
 const STAGED_PATCHES: u64 = 8;
 
 fn warps(per_core: u32, target: &Target) -> u32 {
-    if target.matrices == Matrices::EmulatedFragments { 2 } else { (WARPS / per_core).min(target.max_threads / 32) }
+    if target.emulates() { 2 } else { (WARPS / per_core).min(target.max_threads / 32) }
 }
 
 fn patches(cache: &Tensor) -> u64 {
@@ -30,7 +30,7 @@ fn value_slices(values: &Tensor, most_patches: u64) -> (u64, u64) {
 
 /// None if the heads are too large for shared memory.
 fn staged(keys: &Tensor, values: &Tensor, target: &Target) -> Option<Shape> {
-    let emulated = target.matrices == Matrices::EmulatedFragments;
+    let emulated = target.emulates();
     let (slices, value_patches) =
         value_slices(values, if patches(keys) <= STAGED_PATCHES { STAGED_PATCHES } else { STREAMED_PATCHES });
     // A patch takes 1 KiB, and two steps are staged at a time. Emulation needs room too.
@@ -69,7 +69,7 @@ pub fn shape(streams: bool, keys: &Tensor, values: &Tensor, target: &Target) -> 
     if !streams && let Some(shape) = staged(keys, values, target) {
         return shape;
     }
-    let emulated = target.matrices == Matrices::EmulatedFragments;
+    let emulated = target.emulates();
     let (slices, value_patches) = value_slices(values, STREAMED_PATCHES);
     // Many sequences at once are better served side by side than one after another.
     let per_core = if keys.shape[2] * keys.shape[3] * slices > target.cores.into() { 2 } else { 1 };

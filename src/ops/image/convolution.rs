@@ -3,7 +3,7 @@
 use super::unfold::Patches;
 use super::{Image, ensure_modest, window_words};
 use crate::graph::{Convolution, DType, Node, Region, Tensor, Window};
-use crate::kernel::{Arguments, Cost, Kernel, Matrices, Shader};
+use crate::kernel::{Arguments, Cost, Kernel, Shader};
 use crate::ops::divisor::{divisor, ensure_divisible};
 use crate::ops::indexed::moves::sum_repeats;
 use crate::ops::map::arithmetic::fill;
@@ -173,7 +173,7 @@ impl Operands {
             .uints(strides(window.stride.map(u64::from), plane * slices))
             .uints(strides(step_pixels, plane))
             .uints([dst.pixels(), dst.count, dst.channels, steps, part_steps]);
-        let emulated = out.target.matrices == Matrices::EmulatedFragments;
+        let emulated = out.target.emulates();
         let kernel = Kernel::new(Shader::FragmentConvolution { emulated }, THREADS);
         let kernel = kernel.with(tiling.position_blocks).with(tiling.channel_blocks).with(tiling.channel_warps);
         out.dispatch_costing(self.cost(), kernel, tiles * parts, arguments)?;

@@ -3,7 +3,7 @@
 use super::grid::Grid;
 use super::{Launch, Product, columns, portable};
 use crate::graph::{DType, Tensor};
-use crate::kernel::{Matrices, Shader, Target};
+use crate::kernel::{Shader, Target};
 use crate::ops::format::SPAN_VALUES;
 use crate::ops::{Declined, Emitter};
 
@@ -44,7 +44,7 @@ impl Tiling {
         let column_tiles = columns.div_ceil(64);
         let column_blocks = columns.div_ceil(8 * column_tiles);
         // Two stages lie in shared memory, of 128 bytes for each column and run. Emulation needs room too.
-        let emulated = target.matrices == Matrices::EmulatedFragments;
+        let emulated = target.emulates();
         let room = product.shared_bytes(target) / if emulated { 2 } else { 1 } - 1024;
         let stage_runs = [4, 2].into_iter().find(|runs| 2048 * column_blocks * runs <= room).unwrap_or(1);
 
@@ -85,7 +85,7 @@ fn fragments(product: &mut Product, out: &mut Emitter) -> Result<Launch, Decline
     let hands_over = column_blocks <= MOST_HANDOVER_BLOCKS && (prefetch || product.routing.is_some());
     let packed = columns::as_halves(product, hands_over, out)?;
 
-    let emulated = out.target.matrices == Matrices::EmulatedFragments;
+    let emulated = out.target.emulates();
     let shader = Shader::FragmentTiles { format: product.weights.dtype, emulated };
     let launch = tiling.grid().launch(product, shader, 32 * warps as u32, out)?;
     let (in_parts, awaits) = (launch.parts > 1, out.is_published(packed.region()));

@@ -1,7 +1,7 @@
 //! The steps that choose the cells of sparse attention.
 
 use crate::graph::{DType, Node, Tensor};
-use crate::kernel::{Arguments, Cost, Kernel, Matrices, Shader};
+use crate::kernel::{Arguments, Cost, Kernel, Shader};
 use crate::ops::map::arithmetic::fill;
 use crate::ops::{Declined, Emitter, ensure, ensure_f32, ensure_plain, ensure_shapes, sources, staged};
 
@@ -27,7 +27,7 @@ pub fn score_cells(node: &Node, out: &mut Emitter) -> Result<(), Declined> {
     let best_unconverted = only_reads && matches!(keys.dtype, DType::F32 | DType::BF16);
     let on_matrices = out.target.has_fragments() && size.is_multiple_of(32) && !best_unconverted;
     let (kernel, cells_each, [query_type, key_type]) = if on_matrices {
-        let emulated = out.target.matrices == Matrices::EmulatedFragments;
+        let emulated = out.target.emulates();
         let blocks: u32 = if size <= 128 { 4 } else { 2 };
         let kernel = Kernel::new(Shader::FragmentIndexer { emulated }, THREADS).with(size as u32).with(blocks);
         (kernel, THREADS / 2 * blocks, [DType::F16; 2])

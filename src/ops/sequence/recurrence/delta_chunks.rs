@@ -2,7 +2,7 @@
 
 use super::{Recurrence, Rule};
 use crate::graph::Region;
-use crate::kernel::{Arguments, Kernel, Matrices, Shader};
+use crate::kernel::{Arguments, Kernel, Shader};
 use crate::ops::{Declined, Emitter, has_f32x4_rows};
 
 const CHUNK: u64 = 16;
@@ -31,7 +31,7 @@ impl Recurrence {
             return Ok(0);
         }
 
-        let (emulated, count) = (out.target.matrices == Matrices::EmulatedFragments, heads * chunks * sequences);
+        let (emulated, count) = (out.target.emulates(), heads * chunks * sequences);
         let records = out.temporaries.reserve(count * RECORD_BYTES);
         let inputs = Arguments::new().input(keys).input(queries);
         let arguments = inputs.clone().input(gates).input(strengths).writes(records).uints([heads, chunks]);
