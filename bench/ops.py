@@ -54,6 +54,7 @@ class Program:
             "LD_PRELOAD": f"{self.timer.resolve()} {os.environ.get('LD_PRELOAD', '')}",
             "TEST_ARG_HARDWARE_CONCURRENCY": "1",
             "GGML_NO_BACKTRACE": "1",
+            "GGML_VK_COMPILE_AHEAD": "0",  # it only lengthens the set-up
         }
         command = [str(self.host / "test-backend-ops"), "perf", "-b", "Vulkan0", *options]
         try:
