@@ -136,6 +136,10 @@ shared float column_factors[TILE_COLUMNS];
 
 uvec3 own_column(Columns tile, uint n) { return column_index(ROUTED ? column_numbers[n] : tile_column(tile, n)); }
 
+// Pairs and columns past the end repeat the last. Storing it again is quicker than a branch for each result, and does
+// no harm unless an addend may lie in the same memory. An expert's tile has too many of them.
+const bool STORES_REPEATS = ROW_BLOCKS > 1 && !ROUTED && ADDEND == ABSENT && SECOND_ADDEND == ABSENT;
+
 void finish_blocks(Columns tile, uint first_pair) {
     // A store may alias a later load, so loads only overlap if they are written first.
     const uint AT_ONCE = COLUMN_BLOCKS % 4 == 0 ? 4 : COLUMN_BLOCKS % 2 == 0 ? 2 : 1;
@@ -150,8 +154,8 @@ void finish_blocks(Columns tile, uint first_pair) {
             uint column = first + n / 2 * 8 + n % 2, pair = first_pair + 8 * i;
             vec4 block = totals[i][first_block + n / 2];
             vec2 pair_sums = (n % 2 == 0 ? block.xz : block.yw) * column_factors[column];
-            if (column < tile.count && pair < pair_count()) {
-                finish(tile, pair, own_column(tile, column), endings[n][i], pair_sums);
+            if (STORES_REPEATS || (column < tile.count && pair < pair_count())) {
+                finish(tile, min(pair, pair_count() - 1), own_column(tile, column), endings[n][i], pair_sums);
             }
         }
     }
