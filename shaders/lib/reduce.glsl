@@ -1,7 +1,7 @@
 // Reductions whose result every invocation taking part receives, with the same bits on every run.
 
 // Over aligned clusters of `lanes` invocations: a constant power of two, at most the subgroup's size.
-// Spelled out: Mesa 22 does not unroll a loop that doubles, and a longer one keeps NVIDIA from unrolling its caller.
+// Spelled out: Mesa 22 does not unroll a loop that doubles.
 #define CLUSTER_STEP(combine, step) if (step < lanes) value = combine(value, subgroupShuffleXor(value, step));
 #define CLUSTER_REDUCTION(type, name, combine) \
     type name(type value, uint lanes) { \
