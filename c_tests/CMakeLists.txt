@@ -60,9 +60,7 @@ function(add_test_with_fake_cards name)
 endfunction()
 
 add_test_with_fake_cards(devices)
-add_test_with_fake_cards(reopen keep_drivers.c)
-# Freed memory in a thread's cache would count as in use.
-set_property(TEST reopen PROPERTY ENVIRONMENT GLIBC_TUNABLES=glibc.malloc.tcache_count=0)
+add_test_with_fake_cards(reopen own_heap.c)
 add_test_with_fake_cards(failing_driver)
 add_c_test(errors SOURCES errors.c LIBRARIES ggml-today ggml-vk::ggml-vk)
 add_c_test(plugin SOURCES plugin.c LIBRARIES ggml-today ggml-vk::ggml-vk)

@@ -1,10 +1,10 @@
 // Opening a device, computing and freeing it, 100 times over, leaves nothing but the instance, which all rounds share.
 
-#include <malloc.h>
-
 #include "fake_vulkan.h"
 #include "ggml_vk.h"
 #include "square.h"
+
+long own_heap_bytes(void);
 
 static void round_trip(int round) {
     CHECK(ggml_vk_init_device(round % 2));
@@ -24,19 +24,19 @@ static void round_trip(int round) {
     CHECK(fake_vulkan_live_objects() == THE_INSTANCE);
 }
 
-// The sanitiser has a heap of its own, and finds leaks by itself.
-static size_t heap_in_use(void) { return mallinfo2().uordblks + mallinfo2().hblkhd; }
-
 int main(void) {
     // One keeps two copies of its memory, and the other shares it with the CPU.
     fake_vulkan_add_card("Card", DISCRETE, NVIDIA, GIB);
     fake_vulkan_add_card("Laptop", INTEGRATED, INTEL, GIB);
     int round = 0;
     while (round < 10) round_trip(round++);
-    const size_t settled = heap_in_use();
+    const long settled = own_heap_bytes();
     while (round < 110) round_trip(round++);
-    const size_t last = heap_in_use();
-    printf("heap: %zu bytes, then %zu\n", settled, last);
-    // The least that malloc gives is 32 bytes, so any leak in each round would show.
-    CHECK(last < settled + 100 * 32);
+    const long last = own_heap_bytes();
+    printf("heap: %ld bytes, then %ld\n", settled, last);
+    // Any leak in each round would show.
+    CHECK(last < settled + 100 * 8);
+#ifndef __SANITIZE_ADDRESS__
+    CHECK(settled > 0);
+#endif
 }
