@@ -204,7 +204,9 @@ def quantised_pool(host: Path, kind: Type) -> NDArray[np.uint8]:
     quantize.argtypes = [ctypes.c_int, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * 3, ctypes.c_void_p]
     values = np.random.default_rng(0).normal(0, 0.02, (POOL_RUNS, RUN_VALUES)).astype(np.float32)
     pool = np.empty(gguf.quant_shape_to_byte_shape(values.shape, kind), np.uint8)
-    quantize(kind, values.ctypes.data, pool.ctypes.data, 0, POOL_RUNS, RUN_VALUES, None)
+    # ggml aborts if the smallest types are given none.
+    importance = np.ones(RUN_VALUES, np.float32)
+    quantize(kind, values.ctypes.data, pool.ctypes.data, 0, POOL_RUNS, RUN_VALUES, importance.ctypes.data)
     return pool
 
 
