@@ -2,7 +2,8 @@
 """Run llama.cpp's test-backend-ops against our library: every case, or a seeded sample.
 
 The sample takes a share of the cases from every combination of op and types,
-so a rare type is never left out. It fails if any case fails, or if a chosen case did not run.
+so a rare type is never left out, and skips the very largest.
+It fails if any case fails, or if a chosen case did not run.
 """
 
 import argparse
@@ -19,8 +20,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-CASES_PER_PROCESS = 50
-PROCESSES = 2
+# A process takes over a second to start.
+FEWEST_CASES_A_PROCESS, MOST_PROCESSES = 50, 200
+# Where a case's sizes multiply to more, a software device can take a minute over it.
+MOST_SAMPLED_SIZE = 1 << 36
 
 
 @dataclass(frozen=True)
@@ -57,11 +60,11 @@ class Program:
         supported = self.listing("support")
         return [case for case in cases if supported.get(case, True)]
 
-    def test(self, *filters: str) -> dict[str, str]:
-        """Run the cases that the filters match, printing failures as they come. Gives each case's verdict."""
+    def test(self, cases: list[str]) -> dict[str, str]:
+        """Run the cases on one core, printing failures as they come. Gives each case's verdict."""
         verdicts = {}
         pending = ""  # what the program printed since its last verdict
-        with self.start("test", *filters) as process:
+        with self.start("test", "-o", ",".join(cases), TEST_ARG_HARDWARE_CONCURRENCY="1") as process:
             assert process.stdout
             for line in process.stdout:
                 pending += line
@@ -69,8 +72,6 @@ class Program:
                     verdicts[found[1]] = found[2]
                     if found[2] == "FAIL":
                         print(pending, end="", flush=True)
-                    elif len(verdicts) % 2000 == 0:
-                        print(f"  {len(verdicts)} cases so far", flush=True)
                     pending = ""
         # It ends with status 1 if a case fails, and also if it skips them all.
         is_explained = "FAIL" in verdicts.values() or set(verdicts.values()) == {"not supported"}
@@ -80,10 +81,15 @@ class Program:
         return verdicts
 
 
+def size(case: str) -> int:
+    return math.prod(max(1, int(number)) for number in re.findall(r"(?<=[=,[])\d+(?=[],)])", case))
+
+
 def sample(cases: list[str], share: float, seed: int) -> list[str]:
     groups = defaultdict(list)
     for case in cases:
-        groups[case.partition("(")[0], *re.findall(r"type\w*=\w+", case)].append(case)
+        if size(case) <= MOST_SAMPLED_SIZE:
+            groups[case.partition("(")[0], *re.findall(r"type\w*=\w+", case)].append(case)
     # A generator for each group keeps its choice the same when we come to accept more of another.
     return [
         case
@@ -94,10 +100,13 @@ def sample(cases: list[str], share: float, seed: int) -> list[str]:
 
 def run_cases(program: Program, cases: list[str]) -> dict[str, str]:
     # Most of the time goes into compiling shaders, which a process does on one core. Neighbouring cases share them.
-    batches = [cases[start : start + CASES_PER_PROCESS] for start in range(0, len(cases), CASES_PER_PROCESS)]
+    step = max(FEWEST_CASES_A_PROCESS, len(cases) // MOST_PROCESSES)
+    batches = [cases[start : start + step] for start in range(0, len(cases), step)]
     verdicts: dict[str, str] = {}
-    with ThreadPoolExecutor(PROCESSES) as threads:
-        for results in threads.map(lambda batch: program.test("-o", ",".join(batch)), batches):
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
+        for results in threads.map(lambda batch: program.test(batch), batches):
+            if (len(verdicts) + len(results)) // 2000 > len(verdicts) // 2000:
+                print(f"  {len(verdicts) + len(results)} cases so far", flush=True)
             verdicts |= results
     if missed := [case for case in cases if case not in verdicts]:
         sys.exit(f"{len(missed)} chosen cases did not run, such as {missed[0]}")
@@ -119,13 +128,11 @@ def main() -> int:
         parser.error("--share must be above 0 and at most 1")
 
     program = Program(args.host.resolve(), args.library)
-    if args.share == 1:
-        verdicts = program.test()
-    else:
-        candidates = program.candidates()
-        chosen = sample(candidates, args.share, args.seed)[(part + args.seed) % parts :: parts]
-        print(f"Running {len(chosen)} of {len(candidates)} cases (seed {args.seed})", flush=True)
-        verdicts = run_cases(program, chosen)
+    candidates = program.candidates()
+    drawn = candidates if args.share == 1 else sample(candidates, args.share, args.seed)
+    chosen = drawn[(part + args.seed) % parts :: parts]
+    print(f"Running {len(chosen)} of {len(candidates)} cases (seed {args.seed})", flush=True)
+    verdicts = run_cases(program, chosen)
     counts = Counter(verdicts.values())
     print(f"test-backend-ops: {counts['OK']} passed, {counts['FAIL']} failed, {counts['not supported']} skipped")
     return 0 if counts["OK"] and not counts["FAIL"] else 1

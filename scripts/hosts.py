@@ -82,9 +82,11 @@ class HostTest(unittest.TestCase):
         self.timeout = TIMEOUT
 
     def execute(self, command: Command, variables: Variables, status: int = 0, user: int | None = None) -> Output:
+        # Compiling takes half of a run's time, so the tests share their shaders.
+        caches = {"XDG_CACHE_HOME": str(self.folder / "cache"), "MESA_SHADER_CACHE_DIR": str(CACHE / "shaders")}
         done = subprocess.run(
             command,
-            env=environment({"XDG_CACHE_HOME": str(self.folder / "cache")} | variables),
+            env=environment(caches | variables),
             user=user,
             cwd=self.folder,
             stdin=subprocess.DEVNULL,
