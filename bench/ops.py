@@ -23,6 +23,7 @@ from time import monotonic
 
 CASES_PER_PROCESS = 16
 TOO_SLOW = 0.9
+WORTH_A_SECOND_LOOK = 0.95
 PROGRAM_SECONDS = 1.0  # for which test-backend-ops computes each graph
 
 
@@ -103,8 +104,19 @@ def time_all(programs: list[Program], cases: list[str], jobs: int, deadline: flo
     return timings
 
 
+def time_slowest_again(programs: list[Program], timings: list[dict[str, Timing]], deadline: float | None) -> None:
+    """With no other process at work. Disturbances only add time, so each back end keeps its better figure."""
+    slowest = [case for case, ratio in ratios_of(*timings).items() if ratio < WORTH_A_SECOND_LOOK]
+    for first, second in zip(timings, time_all(programs, slowest, 1, deadline), strict=True):
+        first |= {case: timing for case, timing in second.items() if timing.microseconds < first[case].microseconds}
+
+
+def ratios_of(stock: dict[str, Timing], ours: dict[str, Timing]) -> dict[str, float]:
+    return {case: stock[case].microseconds / ours[case].microseconds for case in stock if case in ours}
+
+
 def print_tables(stock: dict[str, Timing], ours: dict[str, Timing], every_case: bool) -> None:
-    ratios = {case: stock[case].microseconds / ours[case].microseconds for case in stock if case in ours}
+    ratios = ratios_of(stock, ours)
     if not ratios:
         sys.exit("no case was timed on both back ends")
     worst_first = sorted(ratios, key=ratios.__getitem__)
@@ -147,6 +159,7 @@ def main() -> None:
         by_stock, by_us = threads.map(Program.accepted, programs)
     cases = sample([case for case in by_stock if case in by_us and only.search(case)], args.cases, args.seed)
     stock, ours = time_all(programs, cases, args.jobs, deadline)
+    time_slowest_again(programs, [stock, ours], deadline)
     print_tables(stock, ours, args.every_case)
     print(f"\nTimed {len(stock.keys() & ours.keys())} of {len(cases)} chosen cases on both back ends.")
 
