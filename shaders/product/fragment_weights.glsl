@@ -40,10 +40,11 @@ const uint HELD_RUNS = 2 / ROW_BLOCKS;
 
 uvec4 held[HELD_RUNS][2][ROW_BLOCKS][2];
 
+// The seats of a quad load neighbouring values, so that each load uses whole sectors of the cache.
 void fetch_run(uint span, uint r) {
-    uint first = RUN_VALUES * run_position(RUN_ORDER, 4 * span | SEAT, r);
+    uint first = SPAN_VALUES * span + 64 * r + 8 * SEAT;
     [[unroll]] for (uint run_half = 0; run_half < 2; run_half++) [[unroll]] for (uint n = 0; n < 2 * ROW_BLOCKS; n++) {
-        held[r % HELD_RUNS][run_half][n / 2][n % 2] = fetch_eight(rows[n / 2][n % 2], first + 8 * run_half);
+        held[r % HELD_RUNS][run_half][n / 2][n % 2] = fetch_eight(rows[n / 2][n % 2], first + 32 * run_half);
     }
 }
 
