@@ -7,7 +7,7 @@
 // As `graph::Pooling`.
 const uint MAXIMUM = 0, MEAN_INSIDE = 1, MEAN_WITH_PADDING = 2;
 
-layout(constant_id = 7) const uint POOLING = MAXIMUM;
+layout(constant_id = 8) const uint POOLING = MAXIMUM;
 
 float value_at(uvec4 index) {
     ivec2 corner = ivec2(index.xy) * args.stride - args.padding;

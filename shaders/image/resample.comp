@@ -7,7 +7,7 @@
 // As `graph::Filter`.
 const uint NEAREST = 0, BILINEAR = 1, BICUBIC = 2, ANTIALIASED = 3;
 
-layout(constant_id = 7) const uint FILTER = NEAREST;
+layout(constant_id = 8) const uint FILTER = NEAREST;
 
 uvec2 plane;
 

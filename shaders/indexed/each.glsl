@@ -12,13 +12,16 @@ layout(constant_id = 4) const uint BATCH = 4;
 layout(constant_id = 5) const bool IN_ONE_ROW = false;
 // Whether the last two coordinates are always zero.
 layout(constant_id = 6) const bool ONE_MATRIX = false;
+// Whether an element's number is its place in `dst`.
+layout(constant_id = 7) const bool IN_ORDER = false;
 
+// What the loads need comes first, and so lies in few cache lines.
 ARGUMENTS(
-    Tensor dst;
-    Tensor src;
     Divisor extents[3];
     uint elements;
+    Tensor src;
     OWN_ARGUMENTS
+    Tensor dst;
 )
 
 const uint LAST_AXIS = ONE_MATRIX ? 1 : 3;
@@ -36,6 +39,7 @@ void main() {
         uint number = IN_ONE_ROW ? GLOBAL_THREAD : (GROUP * BATCH + i) * THREADS + THREAD;
         exists[i] = number < args.elements;
         number = min(number, args.elements - 1);
+        Address in_order = advance(args.dst.at, number, element_bytes(DST_TYPE));
         [[unroll]] for (uint axis = 0; axis < LAST_AXIS; axis++) index[axis] = peel(number, args.extents[axis]);
         index[LAST_AXIS] = number;
         if (IN_ONE_ROW) {
@@ -43,7 +47,7 @@ void main() {
             exists[i] = exists[i] && index.x < args.dst.shape.x;
             index.x = min(index.x, args.dst.shape.x - 1);
         }
-        places[i] = element_address(args.dst, index);
+        places[i] = IN_ORDER ? in_order : element_address(args.dst, index);
         values[i] = value_at(index);
     }
     [[unroll]] for (uint i = 0; i < BATCH; i++) {

@@ -5,7 +5,7 @@
 #define OWN_ARGUMENTS Tensor piece; uint offset; Divisor steps[3];
 #include "indexed/each.glsl"
 
-layout(constant_id = 7) const bool ADDS = false;
+layout(constant_id = 8) const bool ADDS = false;
 
 float value_at(uvec4 index) {
     uvec3 shape = args.dst.shape.xyz;

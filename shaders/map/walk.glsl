@@ -17,10 +17,10 @@ struct Axis {
 ARGUMENTS(
     Address start[PLACES];
     uint items;
+    OWN_ARGUMENTS
     uint rank;
     uint pickable_rows;
     uint picked_stride;
-    OWN_ARGUMENTS
     // Last, so that all that is read lies in few cache lines.
     Axis axes[MAX_AXES];
 )
@@ -33,20 +33,22 @@ struct Item {
     bool has_row;
 };
 
-void step_along(Axis axis, inout uint number, inout Item item) {
-    uint coordinate = peel(number, axis.extent);
-    [[unroll]] for (uint i = 0; i < PLACES; i++) item.at[i] = advance(item.at[i], coordinate, axis.stride[i]);
-}
-
-Item locate(uint number) {
+// Stands at the operands' starts, for the item `number`, which it brings within the walk.
+Item set_out(inout uint number) {
     Item item;
     item.wanted = number < args.items;
     item.has_row = true;
     number = min(number, args.items - 1);
     [[unroll]] for (uint i = 0; i < PLACES; i++) item.at[i] = args.start[i];
-    // Most walks have one axis, whose arguments then need no index.
-    step_along(args.axes[0], number, item);
-    [[dont_unroll]] for (uint axis = 1; axis < args.rank; axis++) step_along(args.axes[axis], number, item);
+    return item;
+}
+
+void step_along(Axis axis, inout uint number, inout Item item) {
+    uint coordinate = peel(number, axis.extent);
+    [[unroll]] for (uint i = 0; i < PLACES; i++) item.at[i] = advance(item.at[i], coordinate, axis.stride[i]);
+}
+
+Item in_picked_row(Item item) {
 #if PICKING
     uint row = U32(item.at[OPERANDS]).v, high_word = LONG_NUMBERS ? U32(item.at[OPERANDS] + 4).v : 0;
     item.has_row = row < args.pickable_rows && high_word == 0;
@@ -54,4 +56,12 @@ Item locate(uint number) {
     item.at[PICKED] = advance(item.at[PICKED], min(row, args.pickable_rows - 1), args.picked_stride);
 #endif
     return item;
+}
+
+Item locate(uint number) {
+    Item item = set_out(number);
+    // Most walks have one axis, whose arguments then need no index.
+    step_along(args.axes[0], number, item);
+    [[dont_unroll]] for (uint axis = 1; axis < args.rank; axis++) step_along(args.axes[axis], number, item);
+    return in_picked_row(item);
 }

@@ -5,8 +5,8 @@
 #define OWN_ARGUMENTS Tensor weights; float scale;
 #include "indexed/each.glsl"
 
-layout(constant_id = 7) const uint STREAMS = 4;
-layout(constant_id = 8) const bool GATED = false;
+layout(constant_id = 8) const uint STREAMS = 4;
+layout(constant_id = 9) const bool GATED = false;
 
 float value_at(uvec4 index) {
     float sum = 0;

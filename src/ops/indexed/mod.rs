@@ -20,6 +20,7 @@ pub struct Each {
     kernel: Kernel,
     groups: u64,
     arguments: Arguments,
+    dst: Tensor,
 }
 
 impl Each {
@@ -46,7 +47,7 @@ impl Each {
         let src_type = src.map_or(DType::F32, |src| src.dtype);
         let threads = THREADS.min(target.max_threads);
         let batch = if dst.elements() > FEW_PER_CORE * u64::from(target.cores) { most } else { 1 };
-        let in_one_row = batch == 1 || dst.shape[0] >= LONG_ROW;
+        let in_one_row = batch > 1 && dst.shape[0] >= LONG_ROW;
         let [along_row, across_rows] = if in_one_row { [batch, 1] } else { [1, batch] };
         let extents = [dst.shape[0].div_ceil(along_row.into()), dst.shape[1], dst.shape[2]];
         let items = extents[0] * dst.rows();
@@ -56,9 +57,11 @@ impl Each {
                 .with(src_type as u32)
                 .with(batch)
                 .with(in_one_row)
-                .with(dst.rows() == dst.shape[1]),
+                .with(dst.rows() == dst.shape[1])
+                .with(!in_one_row && dst.is_contiguous()),
             groups: items.div_ceil((across_rows * threads).into()),
-            arguments: Arguments::new().output(dst).input(src).uints(extents.into_iter().flat_map(divisor)).uint(items),
+            arguments: Arguments::new().uints(extents.into_iter().flat_map(divisor)).uint(items).input(src),
+            dst: *dst,
         })
     }
 
@@ -79,6 +82,6 @@ impl Each {
     }
 
     pub fn dispatch(self, out: &mut Emitter, own: impl FnOnce(Arguments) -> Arguments) -> Result<(), Declined> {
-        out.dispatch(self.kernel, self.groups, own(self.arguments))
+        out.dispatch(self.kernel, self.groups, own(self.arguments).output(&self.dst))
     }
 }

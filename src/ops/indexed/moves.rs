@@ -12,15 +12,20 @@ const MOST_REPEATS: u64 = 256;
 const TILE_SIDE: u64 = 32;
 const TILE_THREADS: u32 = 128;
 
-pub fn shift(node: &Node, offsets: [i32; 4], edge: Edge, out: &mut Emitter) -> Result<(), Declined> {
-    let [src] = sources(node)?;
-    ensure_shapes(src.elements() > 0)?;
-    let offsets = offsets.into_iter().zip(src.shape).map(|(offset, extent)| match edge {
-        Edge::Wrap => -(-i64::from(offset)).rem_euclid(extent.cast_signed()) as i32,
-        _ => offset,
-    });
-    let each = Each::new(Shader::Shift, Some(src), &node.dst, out.target)?.with(edge as u32);
-    each.dispatch(out, |own| offsets.fold(own, |own, offset| own.int(offset)))
+pub fn shift(node: &Node, mut offsets: [i32; 4], edge: Edge, out: &mut Emitter) -> Result<(), Declined> {
+    let ([src], dst) = (sources(node)?, &node.dst);
+    ensure_shapes(src.elements() > 0 && src.shape.iter().all(|&extent| extent < 1 << 31))?;
+    ensure_shapes(edge != Edge::Reflect || src.shape[1..] == dst.shape[1..])?;
+    if edge == Edge::Wrap {
+        for (offset, extent) in offsets.iter_mut().zip(src.shape) {
+            *offset = -(-i64::from(*offset)).rem_euclid(extent.cast_signed()) as i32;
+        }
+    }
+    ensure_shapes(dst.shape[2..] != [1, 1] || offsets[2..] == [0, 0])?;
+    let reach = |axis: usize| dst.shape[axis] + u64::from(offsets[axis].unsigned_abs());
+    let far = edge == Edge::Wrap && (0..4).any(|axis| reach(axis) > 2 * src.shape[axis]);
+    let each = Each::new(Shader::Shift, Some(src), dst, out.target)?.with(edge as u32).with(far);
+    each.dispatch(out, |own| offsets.into_iter().fold(own, |own, offset| own.int(offset)))
 }
 
 /// The caller has checked that the pieces make up `dst`.

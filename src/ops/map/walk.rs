@@ -208,8 +208,8 @@ impl Walk {
         let starts = self.operands[1..]
             .iter()
             .fold(result, |arguments, view| arguments.reads(view.region()).handed_over(view.handed_over));
-        let counts = [self.items(), self.axes.len() as u64, rows, row_stride];
-        Ok(own(starts.uints(counts)).uints(axes).uints(std::iter::repeat_n(0, spare_words)))
+        let arguments = own(starts.uint(self.items())).uints([self.axes.len() as u64, rows, row_stride]);
+        Ok(arguments.uints(axes).uints(std::iter::repeat_n(0, spare_words)))
     }
 }
 

@@ -3,7 +3,7 @@
 use crate::graph::{Node, Tensor, Unary};
 use crate::kernel::{Arguments, Kernel, Shader};
 use crate::ops::divisor::{divisor, ensure_divisible};
-use crate::ops::{Declined, Emitter, ensure, ensure_f32, ensure_shapes, sources};
+use crate::ops::{Declined, Emitter, ensure, ensure_f32, ensure_shapes, has_f32x4_rows, sources};
 
 const TILE_SIDE: u64 = 32;
 const THREADS: u32 = 128;
@@ -62,15 +62,25 @@ impl SlidingWindow {
             .with(self.bias.is_some())
             .with(self.function.map_or(u32::MAX, |function| function as u32))
             .with_all([tile_tokens, tile_channels])
-            .with_all([self.newest.is_some(), awaits, publishes].map(u64::from));
+            .with_all([self.newest.is_some(), awaits, publishes].map(u64::from))
+            .with(has_f32x4_rows(&self.weights))
+            .with(tokens == 1 && has_f32x4_rows(&self.src));
         let arguments = Arguments::new()
-            .input(&self.src)
-            .input(&self.newest)
+            .reads(self.src.region())
+            .reads(self.weights.region())
+            .uints(divisor(tiles[0]))
+            .uints([channels, tokens])
+            .strides(&self.src, 0..3)
+            .strides(&self.weights, 0..2)
+            .strides(&self.bias.unwrap_or(self.dst), 0..1)
+            .reads(self.bias.map(|bias| bias.region()))
+            .writes(self.dst.region())
+            .handed_over(publishes)
+            .strides(&self.dst, 0..3)
+            .uints(divisor(tiles[1]))
+            .reads(self.newest.map(|newest| newest.region()))
             .handed_over(awaits)
-            .input(&self.weights)
-            .input(&self.bias)
-            .output(&self.dst)
-            .handed_over(publishes);
-        out.dispatch(kernel, groups, arguments.uints(tiles.into_iter().flat_map(divisor)))
+            .strides(&self.newest.unwrap_or(self.dst), 1..3);
+        out.dispatch(kernel, groups, arguments)
     }
 }
