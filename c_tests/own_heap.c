@@ -1,5 +1,5 @@
-// Counts the heap memory that the library itself holds. That of the whole process would not do: NVIDIA's driver keeps
-// a little for each device that it has opened.
+// Counts the heap memory that the library itself holds. That of the whole process would not do: a driver may keep a
+// little for each device that it has opened.
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
