@@ -104,7 +104,7 @@ def run_cases(program: Program, cases: list[str]) -> dict[str, str]:
     batches = [cases[start : start + step] for start in range(0, len(cases), step)]
     verdicts: dict[str, str] = {}
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
-        for results in threads.map(lambda batch: program.test(batch), batches):
+        for results in threads.map(program.test, batches):
             if (len(verdicts) + len(results)) // 2000 > len(verdicts) // 2000:
                 print(f"  {len(verdicts) + len(results)} cases so far", flush=True)
             verdicts |= results
