@@ -44,6 +44,8 @@ static struct ggml_tensor *unfold(struct ggml_tensor *filters) {
 }
 
 int main(void) {
+    // Without a back end to free, the device would stay open, and some of a driver's memory would look lost.
+    ggml_backend_t backend = ggml_backend_vk_init(0);
     ctx = ggml_init((struct ggml_init_params){1 << 20, NULL, true});
     struct ggml_tensor *row = floats(4096, 1, 1), *routed = floats(4096, 8, TOKENS), *routing = numbers(8, TOKENS);
     struct ggml_tensor *matrix = tensor(GGML_TYPE_Q6_K, 4096, 262144, 1, 1);
@@ -61,4 +63,5 @@ int main(void) {
     CHECK(is_taken(rwkv6(floats(64, 32, 1))));
     CHECK(is_taken(unfold(tensor(GGML_TYPE_F16, 7, 512, 768, 1))) && is_taken(unfold(floats(7, 1, 768))));
     ggml_free(ctx);
+    ggml_backend_free(backend);
 }
