@@ -55,9 +55,7 @@ float input_element(bool handed, uint type, Address at) {
 vec4 input_quad(uint gait, uint operand, bool handed, uint type, Address at) {
     if (operand > INPUTS) return vec4(0);
     if (gait == QUADS && args.axes[0].stride[operand] == 0) return vec4(input_element(handed, type, at));
-    if (handed) return await_again(true, at, glimpse(true, at));
-    // A volatile load stays here. Another may be moved behind the check of the row's number, and wait for its load.
-    return PICKING == 1 && PICKED == 0 && type == TYPE_F32 ? glimpse(true, at) : load_quad(type, at);
+    return handed ? await_again(true, at, glimpse(true, at)) : load_quad(type, at);
 }
 
 Item locate_in_line(uint quad) {
