@@ -9,23 +9,32 @@ const uint BLOCKS = 1;
 // F16, Q8_0 or Q4_0.
 layout(constant_id = 10) const uint KEY_TYPE = TYPE_F16;
 layout(constant_id = 11) const uint VALUE_TYPE = TYPE_F16;
+// Whether queries and keys are too long for the registers. Then queries lie in `exchange`, and nothing is loaded early.
+layout(constant_id = 12) const bool LONG_KEYS = false;
 // The bytes between the new tokens' cell numbers; zero if their keys and values are in the cache already.
-layout(constant_id = 12) const uint ARRIVAL_STRIDE = 0;
+layout(constant_id = 13) const uint ARRIVAL_STRIDE = 0;
 // Whether the queries, and any new keys and values, are handed over.
-layout(constant_id = 13) const bool INPUTS_HANDED_OVER = false;
+layout(constant_id = 14) const bool INPUTS_HANDED_OVER = false;
 
 const uint STEP_CELLS = 16 * WARPS;
 
-// Two patches of every warp's sums.
-shared uvec4 exchange[8 * THREADS];
+const uint QUERY_SLOTS = LONG_KEYS ? 2 * KEY_PATCHES * 32 : 0;
+
+// In the end, two patches of every warp's sums.
+shared uvec4 exchange[QUERY_SLOTS > 8 * THREADS ? QUERY_SLOTS : 8 * THREADS];
 shared vec2 warp_totals[16 * WARPS];
 
 // If LISTED, the places of the next cells that the warp loads, one to a lane.
 uint next_places;
+uint key_places[2], query_lane;
 uvec4 held_keys[KEY_PATCHES][2];
 uvec2 held_values[VALUE_PATCHES][4];
 
-uvec4 key_matrices(uint block, uint n, uint j) { return held_keys[n][j]; }
+uvec4 query_matrix(uint n, uint j) { return LONG_KEYS ? exchange[32 * (2 * n + j) + query_lane] : queries[n][j]; }
+
+uvec4 key_matrices(uint block, uint n, uint j) {
+    return LONG_KEYS ? load_key(KEY_TYPE, key_places[j], n) : held_keys[n][j];
+}
 
 uvec4 value_matrices(uint block, uint n, uint j) { return by_element(held_values[n], j); }
 
@@ -35,12 +44,17 @@ void look_ahead(uint first_cell) {
 
 uint nth_place(uint first_cell, uint n) { return LISTED ? warp_shuffle(next_places, n) : first_cell + n; }
 
-void load_cells(uint first_cell) {
-    uint places[4];
-    [[unroll]] for (uint j = 0; j < 2; j++) places[j] = nth_place(first_cell, key_cell(j));
-    [[unroll]] for (uint n = 0; n < KEY_PATCHES; n++) [[unroll]] for (uint j = 0; j < 2; j++) {
-        held_keys[n][j] = load_key(KEY_TYPE, places[j], n);
+void load_keys(uint first_cell) {
+    // It seems to change with every step, or else the compiler would read the queries once, and spill them.
+    query_lane = LANE + first_cell * in_register(0);
+    [[unroll]] for (uint j = 0; j < 2; j++) key_places[j] = nth_place(first_cell, key_cell(j));
+    if (!LONG_KEYS) [[unroll]] for (uint n = 0; n < KEY_PATCHES; n++) [[unroll]] for (uint j = 0; j < 2; j++) {
+        held_keys[n][j] = load_key(KEY_TYPE, key_places[j], n);
     }
+}
+
+void load_values(uint first_cell) {
+    uint places[4];
     [[unroll]] for (uint i = 0; i < 4; i++) places[i] = nth_place(first_cell, value_cell(i));
     [[unroll]] for (uint n = 0; n < VALUE_PATCHES; n++) [[unroll]] for (uint i = 0; i < 4; i++) {
         held_values[n][i] = load_value(VALUE_TYPE, places[i], n);
@@ -65,8 +79,10 @@ void attend(Cells cells) {
         if (warp_agrees(first >= cells.end)) break;
         bool masked = !warp_agrees(first >= cells.first_plain && first + 16 <= cells.end_plain);
         if (masked) load_mask(first, cells.end);
-        load_cells(first);
+        load_keys(first);
+        if (!LONG_KEYS) load_values(first);
         multiply_keys();
+        if (LONG_KEYS) load_values(first);
         if (masked) apply_mask();
         raise_bases(top_scores());
         weigh();
@@ -81,7 +97,7 @@ void join_warps() {
     uint rows = min(row_count() - job.first_row, 16);
     // A warp's 256 slots hold 16 rows of two patches.
     [[unroll]] for (uint first_patch = 0; first_patch < VALUE_PATCHES; first_patch += 2) {
-        if (first_patch > 0) barrier();
+        if (first_patch > 0 || LONG_KEYS) barrier();
         [[unroll]] for (uint i = 0; i < 8; i++) {
             uint n = first_patch + i / 4, row = QUAD + 8 * (i / 2 % 2), slot = 16 * row + i / 4 * 8 + 2 * SEAT + i % 2;
             if (n < VALUE_PATCHES && row < rows) {
@@ -117,6 +133,23 @@ void touch_cells(Cells cells) {
     }
 }
 
+// The warps take the left matrices in turn.
+void share_queries() {
+    const uint TURNS = (2 * KEY_PATCHES + WARPS - 1) / WARPS;
+    vec4 fours[TURNS][2];
+    [[unroll]] for (uint turn = 0; turn < TURNS; turn++) [[unroll]] for (uint which = 0; which < 2; which++) {
+        uint i = turn * WARPS + WARP;
+        fours[turn][which] = i < 2 * KEY_PATCHES ? glimpse_query(INPUTS_HANDED_OVER, which, i) : vec4(0);
+    }
+    [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
+        uint i = turn * WARPS + WARP;
+        vec4 first = await_again(INPUTS_HANDED_OVER, query_address(0, i), fours[turn][0]);
+        vec4 second = await_again(INPUTS_HANDED_OVER, query_address(1, i), fours[turn][1]);
+        if (i < 2 * KEY_PATCHES) exchange[32 * i + LANE] = scaled_halves(first, second);
+    }
+    barrier();
+}
+
 // Every workgroup stores its head's new keys and values itself, so none depends on another, nor on a barrier.
 void store_arrivals() {
     const uint FOURS = (KEY_SIZE + VALUE_SIZE) / 4;
@@ -139,14 +172,16 @@ void store_arrivals() {
 
 void main() {
     start_job(16, VALUE_TYPE);
-    if (!INPUTS_HANDED_OVER) glimpse_queries(false);
+    if (!INPUTS_HANDED_OVER && !LONG_KEYS) glimpse_queries(false);
     Cells cells = cells_of(job, 16, 16);
     look_ahead(cells.first + 16 * WARP);
-    if (INPUTS_HANDED_OVER) {
-        touch_cells(cells);
-        while (must_wait(glimpse_queries(true))) {}
+    if (INPUTS_HANDED_OVER) touch_cells(cells);
+    if (LONG_KEYS) {
+        share_queries();
+    } else {
+        if (INPUTS_HANDED_OVER) while (must_wait(glimpse_queries(true))) {}
+        convert_queries();
     }
-    convert_queries();
     if (ARRIVAL_STRIDE != 0) store_arrivals();
     clear_sums();
     attend(cells);

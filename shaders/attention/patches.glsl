@@ -12,6 +12,8 @@ layout(constant_id = 9) const uint VALUE_PATCHES = 4;
 
 const uint KEY_PATCHES = (KEY_SIZE + 31) / 32, SLICES = (VALUE_SIZE + 32 * VALUE_PATCHES - 1) / (32 * VALUE_PATCHES);
 
+// The left matrix for half j of the nth patch.
+uvec4 query_matrix(uint n, uint j);
 // Two right matrices: cells 2j and 2j + 1 of a seat in the nth patch of a block's keys.
 uvec4 key_matrices(uint block, uint n, uint j);
 // The same for elements 2j and 2j + 1 of a quad in its values.
@@ -66,15 +68,31 @@ uvec4 by_element(uvec2 cells[4], uint j) {
     return uvec4(front.x, back.x, front.y, back.y);
 }
 
+// Left matrix i takes four elements of each of an invocation's two rows.
+uint query_element(uint i) { return i / 2 * 32 + i % 2 * 4; }
+
+Address query_address(uint which, uint i) {
+    return row_address(args.queries, own_query(which)) + 32 * SEAT + 4 * query_element(i);
+}
+
+vec4 glimpse_query(bool handed, uint which, uint i) {
+    bool exists = KEY_SIZE % 32 == 0 || query_element(i) + 8 * SEAT < KEY_SIZE;
+    return exists ? glimpse(handed, query_address(which, i)) : vec4(0);
+}
+
+uvec4 scaled_halves(vec4 first, vec4 second) {
+    first *= query_scale();
+    second *= query_scale();
+    return uvec4(to_halves(first.xy), to_halves(second.xy), to_halves(first.zw), to_halves(second.zw));
+}
+
 vec4 raw_queries[2][2 * KEY_PATCHES];
 
 // Returns the largest word, which tells whether all had come.
 uint glimpse_queries(bool handed) {
     uvec4 words = uvec4(0);
     [[unroll]] for (uint which = 0; which < 2; which++) [[unroll]] for (uint i = 0; i < 2 * KEY_PATCHES; i++) {
-        uint element = i / 2 * 32 + i % 2 * 4;
-        Address at = row_address(args.queries, own_query(which)) + 32 * SEAT + 4 * element;
-        raw_queries[which][i] = KEY_SIZE % 32 == 0 || element + 8 * SEAT < KEY_SIZE ? glimpse(handed, at) : vec4(0);
+        raw_queries[which][i] = glimpse_query(handed, which, i);
         words = max(words, floatBitsToUint(raw_queries[which][i]));
     }
     return largest_of(words);
@@ -82,10 +100,8 @@ uint glimpse_queries(bool handed) {
 
 void convert_queries() {
     [[unroll]] for (uint i = 0; i < 2 * KEY_PATCHES; i++) {
-        vec4 first = raw_queries[0][i] * query_scale(), second = raw_queries[1][i] * query_scale();
-        uvec4 halves = uvec4(to_halves(first.xy), to_halves(second.xy), to_halves(first.zw), to_halves(second.zw));
         // A shuffle that changes nothing; or else the compiler keeps the floats, and converts them in every step.
-        queries[i / 2][i % 2] = subgroupShuffleXor(halves, in_register(0));
+        queries[i / 2][i % 2] = subgroupShuffleXor(scaled_halves(raw_queries[0][i], raw_queries[1][i]), in_register(0));
     }
 }
 
@@ -97,7 +113,8 @@ void multiply_keys() {
     UNROLLED for (uint n = 0; n < KEY_PATCHES; n++) UNROLLED for (uint i = 0; i < 2 * BLOCKS; i++) {
         uvec4 keys = key_matrices(i / 2, n, i % 2);
         if (n == 0) products[i] = Sums(0);
-        products[i] = multiply_add(queries[n][1], keys.zw, multiply_add(queries[n][0], keys.xy, products[i]));
+        products[i] = multiply_add(query_matrix(n, 0), keys.xy, products[i]);
+        products[i] = multiply_add(query_matrix(n, 1), keys.zw, products[i]);
     }
     [[unroll]] for (uint i = 0; i < 8 * BLOCKS; i++) scores[i / 8][i / 4 % 2][i % 4] = score_of(products[i / 4][i % 4]);
 }

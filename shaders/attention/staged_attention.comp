@@ -20,6 +20,8 @@ uvec2 held_values[HELD_VALUES][4];
 
 uint staged_slot(uint number, uint j) { return side + (2 * number + j) * WARP_SIZE + LANE; }
 
+uvec4 query_matrix(uint n, uint j) { return queries[n][j]; }
+
 uvec4 key_matrices(uint block, uint n, uint j) { return staged[staged_slot(block * KEY_PATCHES + n, j)]; }
 
 uvec4 value_matrices(uint block, uint n, uint j) {

@@ -22,6 +22,11 @@ fn patches(cache: &Tensor) -> u64 {
     cache.shape[0].div_ceil(32)
 }
 
+/// In shared memory, where each takes 1 KiB. Emulation needs room too.
+fn room_for_patches(target: &Target) -> u64 {
+    u64::from(target.shared_bytes / 1024) - if target.emulates() { 2 } else { 1 }
+}
+
 /// How many slices of at most so many patches a value is cut into, and the patches in each.
 fn value_slices(values: &Tensor, most_patches: u64) -> (u64, u64) {
     let slices = patches(values).div_ceil(most_patches);
@@ -33,9 +38,9 @@ fn value_slices(values: &Tensor, most_patches: u64) -> (u64, u64) {
 fn staging(keys: &Tensor, values: &Tensor, target: &Target) -> Option<[u64; 3]> {
     let (slices, value_patches) =
         value_slices(values, if patches(keys) <= STAGED_PATCHES { STAGED_PATCHES } else { STREAMED_PATCHES });
-    // A patch takes 1 KiB, and two steps are staged at a time. Emulation needs room too.
-    let room = u64::from(target.shared_bytes) - if target.emulates() { 2048 } else { 256 };
-    let blocks = [4, 2, 1].into_iter().find(|blocks| 2048 * blocks * (patches(keys) + value_patches) <= room)?;
+    // Two steps are staged at a time.
+    let fits = |blocks: &u64| 2 * blocks * (patches(keys) + value_patches) <= room_for_patches(target);
+    let blocks = [4, 2, 1].into_iter().find(fits)?;
     Some([slices, value_patches, blocks])
 }
 
@@ -70,13 +75,16 @@ pub fn shape(streams: bool, keys: &Tensor, values: &Tensor, target: &Target) -> 
             per_core: 1,
         };
     }
-    let (slices, value_patches) = value_slices(values, STREAMED_PATCHES);
+    // Every slice reads the keys again, and long ones leave their registers to wider slices.
+    let long_keys = (STAGED_PATCHES + 1..=room_for_patches(target)).contains(&patches(keys));
+    let wide = long_keys && values.dtype == DType::F16;
+    let (slices, value_patches) = value_slices(values, if wide { STAGED_PATCHES } else { STREAMED_PATCHES });
     // Many sequences at once are better served side by side than one after another.
     let per_core = if keys.shape[2] * keys.shape[3] * slices > target.cores.into() { 2 } else { 1 };
     Shape {
         shader: Shader::FragmentAttention { emulated },
         threads: 32 * warps(per_core, target),
-        constants: vec![value_patches, keys.dtype as u64, values.dtype as u64],
+        constants: vec![value_patches, keys.dtype as u64, values.dtype as u64, long_keys.into()],
         tile_rows: 16,
         slices,
         // A part is a single step, but two steps are quicker than joining two parts.
