@@ -182,8 +182,8 @@ fn a_new_size_compiles_nothing() {
         result(&mut rig, Op::Copy, &[shape], DType::F16, shape);
         rig.engine.statistics().pipelines
     };
-    // Few rows, as in decoding, have a soft-max of their own.
-    pipelines_after(256, 1);
+    // Few rows, as in decoding, have a soft-max of their own, and a dense line of quads has its own copy.
+    pipelines_after(255, 1);
     let first = pipelines_after(256, 512);
     assert_eq!([pipelines_after(77, 5), pipelines_after(20_480, 3)], [first; 2]);
 }

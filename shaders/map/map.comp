@@ -4,15 +4,13 @@
 #include "lib/activation.glsl"
 
 #define OPERANDS 3
-#define OWN_ARGUMENTS uint gait; vec4 parameters;
+#define OWN_ARGUMENTS uint by_quads; vec4 parameters;
 #include "map/walk.glsl"
 #include "lib/handover.glsl"
 
 // As `ops::map::Formula`.
 const uint COPY = 0, ADD = 1, SUBTRACT = 2, MULTIPLY = 3, DIVIDE = 4, ACTIVATE = 5, GATE = 6, LIMITED_GATE = 7;
 const uint SCALE = 8, CLAMP = 9, FILL = 10, LEAKY_RELU = 11, XIELU = 12, SILU_BACK = 13, SIGMOID_BACK = 14;
-// As `ops::map::Gait`.
-const uint ELEMENTS = 0, QUADS = 1, ONE_LINE = 2;
 
 layout(constant_id = 4) const uint FORMULA = COPY;
 layout(constant_id = 5) const uint FUNCTION = RELU;
@@ -23,6 +21,8 @@ layout(constant_id = 9) const bool DST_HANDED_OVER = false;
 layout(constant_id = 10) const bool A_HANDED_OVER = false;
 layout(constant_id = 11) const bool B_HANDED_OVER = false;
 layout(constant_id = 12) const uint INPUTS = 2;
+// Whether each operand is one dense line of quads. The code for other walks would add a tenth to a small op's time.
+layout(constant_id = 13) const bool ONE_LINE = false;
 
 float evaluate(float a, float b) {
     vec4 p = args.parameters;
@@ -52,9 +52,9 @@ float input_element(bool handed, uint type, Address at) {
     return handed ? await_float(true, at) : load_element(type, at);
 }
 
-vec4 input_quad(uint gait, uint operand, bool handed, uint type, Address at) {
+vec4 input_quad(uint operand, bool handed, uint type, Address at) {
     if (operand > INPUTS) return vec4(0);
-    if (gait == QUADS && args.axes[0].stride[operand] == 0) return vec4(input_element(handed, type, at));
+    if (!ONE_LINE && args.axes[0].stride[operand] == 0) return vec4(input_element(handed, type, at));
     return handed ? await_again(true, at, glimpse(true, at)) : load_quad(type, at);
 }
 
@@ -65,10 +65,10 @@ Item locate_in_line(uint quad) {
     return in_picked_row(item);
 }
 
-void map_quad(uint gait) {
-    Item item = gait == ONE_LINE ? locate_in_line(GLOBAL_THREAD) : locate(GLOBAL_THREAD);
-    vec4 a = input_quad(gait, 1, A_HANDED_OVER, A_TYPE, item.at[1]);
-    vec4 b = input_quad(gait, 2, B_HANDED_OVER, B_TYPE, item.at[2]);
+void map_quad() {
+    Item item = ONE_LINE ? locate_in_line(GLOBAL_THREAD) : locate(GLOBAL_THREAD);
+    vec4 a = input_quad(1, A_HANDED_OVER, A_TYPE, item.at[1]);
+    vec4 b = input_quad(2, B_HANDED_OVER, B_TYPE, item.at[2]);
     [[unroll]] for (uint i = 0; i < 4; i++) a[i] = evaluate(a[i], picked_b(item, b[i]));
     if (!item.wanted) return;
     if (DST_HANDED_OVER) publish(true, item.at[0], a);
@@ -92,7 +92,6 @@ void map_elements() {
 }
 
 void main() {
-    if (args.gait == ONE_LINE) map_quad(ONE_LINE);
-    else if (args.gait == QUADS) map_quad(QUADS);
+    if (ONE_LINE || args.by_quads != 0) map_quad();
     else map_elements();
 }

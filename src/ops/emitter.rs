@@ -141,6 +141,11 @@ impl<'a> Emitter<'a> {
         Ok(result)
     }
 
+    /// A `fact` that chooses a kernel, and may not hold for another number of tokens. A rehearsal tries both.
+    pub fn at_this_size(&self, fact: bool) -> bool {
+        self.guesses.as_ref().map_or(fact, Guesses::holds_at_size)
+    }
+
     pub fn may_publish(&self, bytes: u64) -> bool {
         let guess = self.guesses.as_ref().and_then(Guesses::is_small);
         self.target.handover && guess.unwrap_or(bytes <= MOST_PUBLISHED_BYTES)

@@ -13,21 +13,34 @@ const OTHERS: Region = Region { address: Temporaries::BASE, bytes: 1 << 61 };
 pub struct Guesses {
     /// Whether the op's result is small enough to be published, in place of what its size says.
     small: Option<bool>,
-    /// A bit for each of `inputs`: whether it is published.
+    /// A bit for each of `questions`.
     answers: u64,
-    inputs: RefCell<Vec<u64>>,
+    questions: RefCell<Vec<Question>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Question {
+    IsPublished { address: u64 },
+    HoldsAtSize,
 }
 
 impl Guesses {
     /// None for the op's own temporaries, which need no guess.
     pub fn is_published(&self, region: Region) -> Option<bool> {
-        OTHERS.contains(region).then_some(())?;
-        let mut inputs = self.inputs.borrow_mut();
-        let index = inputs.iter().position(|&address| address == region.address).unwrap_or_else(|| {
-            inputs.push(region.address);
-            inputs.len() - 1
+        OTHERS.contains(region).then(|| self.answer(Question::IsPublished { address: region.address }))
+    }
+
+    pub fn holds_at_size(&self) -> bool {
+        self.answer(Question::HoldsAtSize)
+    }
+
+    fn answer(&self, question: Question) -> bool {
+        let mut questions = self.questions.borrow_mut();
+        let index = questions.iter().position(|&asked| asked == question).unwrap_or_else(|| {
+            questions.push(question);
+            questions.len() - 1
         });
-        Some(self.answers.unbounded_shr(index as u32) & 1 == 1)
+        self.answers.unbounded_shr(index as u32) & 1 == 1
     }
 
     pub fn is_small(&self) -> Option<bool> {
@@ -39,7 +52,7 @@ impl Guesses {
     }
 }
 
-/// The dispatches of `emit` for each set of its inputs that could be published. None where it declines.
+/// The dispatches of `emit` for each set of answers to its questions. None where it declines.
 pub fn rehearse(
     target: &Target,
     small: Option<bool>,
@@ -49,11 +62,11 @@ pub fn rehearse(
     while answers < 1 << asked {
         let mut out = Emitter::new(target);
         out.temporaries.reserve(OTHERS.bytes);
-        out.guesses = Some(Guesses { small, answers, inputs: RefCell::default() });
+        out.guesses = Some(Guesses { small, answers, questions: RefCell::default() });
         if emit(&mut out).is_ok() {
             dispatches.append(&mut out.dispatches);
         }
-        asked = out.guesses.map_or_default(|guesses| guesses.inputs.into_inner().len()).max(asked);
+        asked = out.guesses.map_or_default(|guesses| guesses.questions.into_inner().len()).max(asked);
         answers += 1;
     }
     dispatches

@@ -31,15 +31,6 @@ enum Formula {
     SigmoidBack,
 }
 
-/// What an invocation takes. Numbered as in `map.comp`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Gait {
-    Elements,
-    Quads,
-    /// A quad, where each operand is one dense line. Walking the axes would take a tenth of a small op's time.
-    OneLine,
-}
-
 /// A formula with all that it needs but its operands.
 #[derive(Clone, Copy, Debug)]
 struct Map {
@@ -77,19 +68,17 @@ impl Map {
         walk.hand_over(out);
         let threads = out.target.max_threads.min(256);
         let groups = walk.items().div_ceil(4 * u64::from(threads));
-        let gait = match (walk.has_groups_of(4), walk.axes.as_slice()) {
-            (false, _) => Gait::Elements,
-            (true, [line]) if !line.strides[..values].contains(&0) => Gait::OneLine,
-            (true, _) => Gait::Quads,
-        };
-        if gait != Gait::Elements {
+        let by_quads = walk.has_groups_of(4);
+        let one_line = by_quads && matches!(walk.axes.as_slice(), [line] if !line.strides[..values].contains(&0));
+        if by_quads {
             walk.axes[0] = walk.axes[0].in_steps_of(4);
         }
         let kernel = walk.kernel(Shader::Map { picking }, threads).with(self.formula as u32).with(self.function as u32);
         let kernel = walk.operands[..3].iter().fold(kernel, |kernel, view| kernel.with(view.dtype as u32));
         let kernel = kernel.with_all(walk.operands[..3].iter().map(|view| view.handed_over.into()));
+        let kernel = kernel.with(values as u32 - 1).with(out.at_this_size(one_line));
         let arguments =
-            walk.arguments(|own| own.uint(gait as u32).uints(self.parameters.map(|value| value.to_bits().into())))?;
-        out.dispatch_costing(Cost { bytes: walk.bytes(), flops: 0 }, kernel.with(values as u32 - 1), groups, arguments)
+            walk.arguments(|own| own.uint(by_quads).uints(self.parameters.map(|value| value.to_bits().into())))?;
+        out.dispatch_costing(Cost { bytes: walk.bytes(), flops: 0 }, kernel, groups, arguments)
     }
 }
