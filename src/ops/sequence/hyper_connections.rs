@@ -8,6 +8,8 @@ use crate::ops::{Declined, Emitter, ensure, ensure_f32, ensure_shapes, sources};
 const THREADS: u32 = 128;
 /// As many as an invocation can keep in registers.
 const MAX_SCATTERED_STREAMS: u64 = 32;
+/// So few are done soonest by an invocation each.
+const FEW_COLUMNS_PER_CORE: u64 = 1024;
 
 pub fn gather(node: &Node, scale: Real, gated: bool, out: &mut Emitter) -> Result<(), Declined> {
     let [streams, weights] = sources(node)?;
@@ -36,9 +38,11 @@ pub fn scatter(node: &Node, out: &mut Emitter) -> Result<(), Declined> {
     ensure_shapes(batches == 1 && outputs.shape == [length, tokens, 1, 1] && residual.shape == dst.shape)?;
     ensure_shapes(shares.shape == [count, tokens, 1, 1])?;
     ensure_shapes(mixing.is_none_or(|mixing| mixing.shape == [count, count, tokens, 1]))?;
-    let kernel = Kernel::new(Shader::ScatterStreams, THREADS).with(count as u32).with(mixing.is_some());
+    let many = length * tokens > FEW_COLUMNS_PER_CORE * u64::from(out.target.cores);
+    let columns = if many { (MAX_SCATTERED_STREAMS / count.max(1)).min(4) as u32 } else { 1 };
+    let kernel = Kernel::new(Shader::ScatterStreams, THREADS).with(count as u32).with(mixing.is_some()).with(columns);
     let arguments = Arguments::new().input(outputs).input(residual).input(shares).input(mixing).output(dst);
-    out.dispatch(kernel, length.div_ceil(THREADS.into()) * tokens, arguments)
+    out.dispatch(kernel, length.div_ceil((columns * THREADS).into()) * tokens, arguments)
 }
 
 pub fn balance(node: &Node, epsilon: Real, rounds: u32, out: &mut Emitter) -> Result<(), Declined> {
