@@ -20,6 +20,7 @@ const DENSE: Shape = Shape {
     width: 1536,
     hidden: 2304,
     cache_heads: 2,
+    head_size: 128,
     dtype: DType::Q4_0,
     wider_dtype: DType::Q8_0,
     rope: RopeMode::Normal,
@@ -80,6 +81,11 @@ fn like_a_large_card(target: &mut Target) {
 fn one_token_matches() {
     compare(DENSE, 1, like_a_large_card);
     compare(MIXTURE, 1, like_a_large_card);
+}
+
+#[test]
+fn long_queries_are_handed_over_to_attention() {
+    compare(Shape { width: 640, hidden: 256, cache_heads: 1, head_size: 320, ..DENSE }, 1, like_a_large_card);
 }
 
 #[test]

@@ -4,7 +4,6 @@ use ggml_vk::graph::{Binary, DType, Glu, Graph, Node, Norm, Op, Real, Rope, Rope
 
 use crate::support::{Rig, node};
 
-const HEAD_SIZE: u64 = 128;
 pub const LAYERS: usize = 2;
 
 /// Where a graph's tensors come from.
@@ -48,6 +47,7 @@ pub struct Shape {
     pub width: u64,
     pub hidden: u64,
     pub cache_heads: u64,
+    pub head_size: u64,
     pub dtype: DType,
     /// That of the values and the way down, which mixed files give more bits.
     pub wider_dtype: DType,
@@ -113,19 +113,19 @@ impl Model<'_> {
     }
 
     fn heads(&mut self, dtype: DType, x: Tensor, count: u64, turned: bool) -> Tensor {
-        let mut rows = self.project(dtype, x, count * HEAD_SIZE, None);
+        let mut rows = self.project(dtype, x, count * self.shape.head_size, None);
         if self.shape.biases {
-            let bias = self.memory.random(DType::F32, [count * HEAD_SIZE, 1, 1, 1]);
+            let bias = self.memory.random(DType::F32, [count * self.shape.head_size, 1, 1, 1]);
             rows = self.apply(Op::Binary(Binary::Add), &[rows, bias]);
         }
-        let heads = reshaped(rows, [HEAD_SIZE, count, self.tokens, 1]);
+        let heads = reshaped(rows, [self.shape.head_size, count, self.tokens, 1]);
         if !turned {
             return heads;
         }
         let heads = if self.shape.head_norms { self.norm(heads) } else { heads };
         let rope = Rope {
             mode: self.shape.rope,
-            dimensions: HEAD_SIZE as u32,
+            dimensions: self.shape.head_size as u32,
             offset: 0,
             first_position: None,
             backward: false,
@@ -141,10 +141,10 @@ impl Model<'_> {
     /// Writes the new keys or values, and returns all by head.
     fn cached(&mut self, heads: Tensor) -> Tensor {
         let ([_, count, tokens, _], cells) = (heads.shape, self.mask.shape[0]);
-        let cache = self.memory.random(DType::F16, [count * HEAD_SIZE, cells, 1, 1]);
+        let cache = self.memory.random(DType::F16, [count * self.shape.head_size, cells, 1, 1]);
         self.nodes.push(node(Op::SetRows, cache, &[reshaped(heads, [cache.shape[0], tokens, 1, 1]), self.cells]));
         self.caches.push(cache);
-        by_head(reshaped(cache, [HEAD_SIZE, count, cells, 1]))
+        by_head(reshaped(cache, [self.shape.head_size, count, cells, 1]))
     }
 
     /// As two products and a soft-max, with values that are cached transposed, an element at a time.
@@ -153,7 +153,7 @@ impl Model<'_> {
         let cache = self.memory.random(DType::F16, [1, keys.elements(), 1, 1]);
         let places = self.memory.tensor(DType::I64, [new_values.elements(), 1, 1, 1]);
         self.nodes.push(node(Op::SetRows, cache, &[reshaped(new_values, [1, places.shape[0], 1, 1]), places]));
-        let values = reshaped(cache, [cells, HEAD_SIZE, cache_heads, 1]);
+        let values = reshaped(cache, [cells, self.shape.head_size, cache_heads, 1]);
 
         let multiply = Op::MatMul { exact: false };
         let scores = self.apply_as(DType::F32, multiply, [cells, tokens, heads, 1], &[keys, queries]);
@@ -165,7 +165,7 @@ impl Model<'_> {
     fn attention(&mut self, x: Tensor) -> Tensor {
         let Shape { width, cache_heads, dtype, wider_dtype, flash, .. } = self.shape;
         let normalised = self.norm(x);
-        let queries = self.heads(dtype, normalised, width / HEAD_SIZE, true);
+        let queries = self.heads(dtype, normalised, width / self.shape.head_size, true);
         let [new_keys, new_values] = [(dtype, true), (wider_dtype, false)]
             .map(|(dtype, turned)| self.heads(dtype, normalised, cache_heads, turned));
         let keys = self.cached(new_keys);
