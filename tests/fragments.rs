@@ -38,12 +38,12 @@ fn attention_streamed_and_staged() {
     check_attention(&mut Rig::with_fragments(1), [72, 40], 37, 152, HALVES);
 }
 
-/// A window has masked cells on both sides of its plain ones, and scores this far apart keep raising their bases.
 #[test]
 fn attention_with_keys_too_long_for_the_registers() {
     check_attention(&mut Rig::with_fragments(4), [296, 200], 3, 300, HALVES);
 }
 
+/// A window has masked cells on both sides of its plain ones, and scores this far apart keep raising their bases.
 #[test]
 fn staged_attention_in_a_window_with_steep_scores() {
     let sees = |token, cell| (21 + token..200 + token).contains(&cell);
