@@ -26,11 +26,11 @@ shared vec2 warp_totals[16 * WARPS];
 
 // If LISTED, the places of the next cells that the warp loads, one to a lane.
 uint next_places;
-uint key_places[2], query_lane;
+uint key_places[2];
 uvec4 held_keys[KEY_PATCHES][2];
 uvec2 held_values[VALUE_PATCHES][4];
 
-uvec4 query_matrix(uint n, uint j) { return LONG_KEYS ? exchange[32 * (2 * n + j) + query_lane] : queries[n][j]; }
+uvec4 query_matrix(uint n, uint j) { return LONG_KEYS ? exchange[32 * (2 * n + j) + LANE] : queries[n][j]; }
 
 uvec4 key_matrices(uint block, uint n, uint j) {
     return LONG_KEYS ? load_key(KEY_TYPE, key_places[j], n) : held_keys[n][j];
@@ -45,12 +45,20 @@ void look_ahead(uint first_cell) {
 uint nth_place(uint first_cell, uint n) { return LISTED ? warp_shuffle(next_places, n) : first_cell + n; }
 
 void load_keys(uint first_cell) {
-    // It seems to change with every step, or else the compiler would read the queries once, and spill them.
-    query_lane = LANE + first_cell * in_register(0);
     [[unroll]] for (uint j = 0; j < 2; j++) key_places[j] = nth_place(first_cell, key_cell(j));
     if (!LONG_KEYS) [[unroll]] for (uint n = 0; n < KEY_PATCHES; n++) [[unroll]] for (uint j = 0; j < 2; j++) {
         held_keys[n][j] = load_key(KEY_TYPE, key_places[j], n);
     }
+}
+
+// In turns, or else the compiler would load all of a key first, and spill it.
+void multiply_long_keys() {
+    const uint TURN_PATCHES = 4, LEFT_OVER = KEY_PATCHES % TURN_PATCHES, IN_TURNS = KEY_PATCHES - LEFT_OVER;
+    [[dont_unroll]] for (uint first = 0; first < IN_TURNS; first += TURN_PATCHES) {
+        UNROLLED for (uint i = 0; i < 2 * TURN_PATCHES; i++) multiply_patch(first + i / 2, i % 2);
+    }
+    UNROLLED for (uint i = 0; i < 2 * LEFT_OVER; i++) multiply_patch(IN_TURNS + i / 2, i % 2);
+    take_scores();
 }
 
 void load_values(uint first_cell) {
@@ -80,9 +88,9 @@ void attend(Cells cells) {
         bool masked = !warp_agrees(first >= cells.first_plain && first + 16 <= cells.end_plain);
         if (masked) load_mask(first, cells.end);
         load_keys(first);
-        if (!LONG_KEYS) load_values(first);
-        multiply_keys();
-        if (LONG_KEYS) load_values(first);
+        if (LONG_KEYS) multiply_long_keys();
+        load_values(first);
+        if (!LONG_KEYS) multiply_keys();
         if (masked) apply_mask();
         raise_bases(top_scores());
         weigh();
@@ -91,35 +99,42 @@ void attend(Cells cells) {
     }
 }
 
+// A warp's 256 slots hold 16 rows of two patches.
+void join_two_patches(uint first_patch) {
+    if (first_patch >= VALUE_PATCHES) return;
+    uint rows = min(row_count() - job.first_row, 16);
+    if (first_patch > 0 || LONG_KEYS) barrier();
+    [[unroll]] for (uint i = 0; i < 8; i++) {
+        uint n = first_patch + i / 4, row = QUAD + 8 * (i / 2 % 2), slot = 16 * row + i / 4 * 8 + 2 * SEAT + i % 2;
+        if (n < VALUE_PATCHES && row < rows) {
+            exchange[256 * WARP + (slot ^ row % 2)] = floatBitsToUint(PATCH_SUMS(n % VALUE_PATCHES, i % 4));
+        }
+    }
+    barrier();
+    [[dont_unroll]] for (uint slot = THREAD; slot < 16 * rows; slot += THREADS) {
+        uint row = slot / 16, element = first_patch * 32 + slot % 16 * 4;
+        float top = NO_SCORE, total = 0;
+        vec4 values = vec4(0);
+        [[unroll]] for (uint warp = 0; warp < WARPS; warp++) top = max(top, warp_totals[16 * warp + row].x);
+        [[unroll]] for (uint warp = 0; warp < WARPS; warp++) {
+            float fade = exp2(warp_totals[16 * warp + row].x - top);
+            total += fade * warp_totals[16 * warp + row].y;
+            values += fade * uintBitsToFloat(exchange[256 * warp + (slot ^ row % 2)]);
+        }
+        if (element < 32 * VALUE_PATCHES) {
+            store_part(job, row, job.slice * VALUE_PATCHES * 32 + element, values, top, total);
+        }
+    }
+}
+
 void join_warps() {
     vec4 own = vec4(bases, cluster_sum(totals, 4));
     if (SEAT < 2) warp_totals[16 * WARP + QUAD + 8 * SEAT] = SEAT == 0 ? own.xz : own.yw;
-    uint rows = min(row_count() - job.first_row, 16);
-    // A warp's 256 slots hold 16 rows of two patches.
-    [[unroll]] for (uint first_patch = 0; first_patch < VALUE_PATCHES; first_patch += 2) {
-        if (first_patch > 0 || LONG_KEYS) barrier();
-        [[unroll]] for (uint i = 0; i < 8; i++) {
-            uint n = first_patch + i / 4, row = QUAD + 8 * (i / 2 % 2), slot = 16 * row + i / 4 * 8 + 2 * SEAT + i % 2;
-            if (n < VALUE_PATCHES && row < rows) {
-                exchange[256 * WARP + (slot ^ row % 2)] = floatBitsToUint(PATCH_SUMS(n % VALUE_PATCHES, i % 4));
-            }
-        }
-        barrier();
-        [[dont_unroll]] for (uint slot = THREAD; slot < 16 * rows; slot += THREADS) {
-            uint row = slot / 16, element = first_patch * 32 + slot % 16 * 4;
-            float top = NO_SCORE, total = 0;
-            vec4 values = vec4(0);
-            [[unroll]] for (uint warp = 0; warp < WARPS; warp++) top = max(top, warp_totals[16 * warp + row].x);
-            [[unroll]] for (uint warp = 0; warp < WARPS; warp++) {
-                float fade = exp2(warp_totals[16 * warp + row].x - top);
-                total += fade * warp_totals[16 * warp + row].y;
-                values += fade * uintBitsToFloat(exchange[256 * warp + (slot ^ row % 2)]);
-            }
-            if (element < 32 * VALUE_PATCHES) {
-                store_part(job, row, job.slice * VALUE_PATCHES * 32 + element, values, top, total);
-            }
-        }
-    }
+    // Spelled out, or else the sums of eight patches end up in memory.
+    join_two_patches(0);
+    join_two_patches(2);
+    join_two_patches(4);
+    join_two_patches(6);
 }
 
 // Brings the first step's cells into the device's cache while the queries are still being made.

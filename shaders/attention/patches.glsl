@@ -108,15 +108,23 @@ void convert_queries() {
 // For each block and pair of a seat's cells: the first row's two scores, then the second's.
 vec4 scores[BLOCKS][2];
 
-void multiply_keys() {
-    Sums products[2 * BLOCKS];
-    UNROLLED for (uint n = 0; n < KEY_PATCHES; n++) UNROLLED for (uint i = 0; i < 2 * BLOCKS; i++) {
-        uvec4 keys = key_matrices(i / 2, n, i % 2);
-        if (n == 0) products[i] = Sums(0);
-        products[i] = multiply_add(query_matrix(n, 0), keys.xy, products[i]);
-        products[i] = multiply_add(query_matrix(n, 1), keys.zw, products[i]);
-    }
+Sums products[2 * BLOCKS];
+
+// Adds the nth patch to the ith pair of cells.
+void multiply_patch(uint n, uint i) {
+    uvec4 keys = key_matrices(i / 2, n, i % 2);
+    if (n == 0) products[i] = Sums(0);
+    products[i] = multiply_add(query_matrix(n, 0), keys.xy, products[i]);
+    products[i] = multiply_add(query_matrix(n, 1), keys.zw, products[i]);
+}
+
+void take_scores() {
     [[unroll]] for (uint i = 0; i < 8 * BLOCKS; i++) scores[i / 8][i / 4 % 2][i % 4] = score_of(products[i / 4][i % 4]);
+}
+
+void multiply_keys() {
+    UNROLLED for (uint n = 0; n < KEY_PATCHES; n++) UNROLLED for (uint i = 0; i < 2 * BLOCKS; i++) multiply_patch(n, i);
+    take_scores();
 }
 
 // For each block and row, the mask of a seat's four cells, as halves.

@@ -10,9 +10,10 @@ const PART_CELLS: u64 = 256;
 /// Streaming reads the cells again for every 16 rows. That is the quicker way up to this many cells for each core.
 const MOST_STREAMED_CELLS: u64 = 512;
 
-/// The patches of a value that a warp has registers for, beside those of the cells that it streams or of a long query.
-const STREAMED_PATCHES: u64 = 4;
-const STAGED_PATCHES: u64 = 8;
+/// The patches of a query, or of a value, that a warp has registers for.
+const MOST_PATCHES: u64 = 8;
+/// Those of a value, beside the cells that it streams or a longer query.
+const FEW_PATCHES: u64 = 4;
 
 fn warps(per_core: u32, target: &Target) -> u32 {
     if target.emulates() { 2 } else { (WARPS / per_core).min(target.max_threads / 32) }
@@ -37,7 +38,7 @@ fn value_slices(values: &Tensor, most_patches: u64) -> (u64, u64) {
 /// heads are too large for shared memory.
 fn staging(keys: &Tensor, values: &Tensor, target: &Target) -> Option<[u64; 3]> {
     let (slices, value_patches) =
-        value_slices(values, if patches(keys) <= STAGED_PATCHES { STAGED_PATCHES } else { STREAMED_PATCHES });
+        value_slices(values, if patches(keys) <= MOST_PATCHES { MOST_PATCHES } else { FEW_PATCHES });
     // Two steps are staged at a time.
     let fits = |blocks: &u64| 2 * blocks * (patches(keys) + value_patches) <= room_for_patches(target);
     let blocks = [4, 2, 1].into_iter().find(fits)?;
@@ -54,7 +55,7 @@ pub fn streams(rows: u64, keys: &Tensor, values: &Tensor, target: &Target) -> bo
 
 /// Whether a streaming kernel reads this quantised cache as it is.
 pub fn decodes(cache: &Tensor) -> bool {
-    let in_pairs = cache.shape[0].is_multiple_of(64) && value_slices(cache, STREAMED_PATCHES).1.is_multiple_of(2);
+    let in_pairs = cache.shape[0].is_multiple_of(64) && value_slices(cache, FEW_PATCHES).1.is_multiple_of(2);
     matches!(cache.dtype, DType::Q8_0 | DType::Q4_0)
         && in_pairs
         && cache.has_dense_rows()
@@ -76,9 +77,9 @@ pub fn shape(streams: bool, keys: &Tensor, values: &Tensor, target: &Target) -> 
         };
     }
     // Every slice reads the keys again, and long ones leave their registers to wider slices.
-    let long_keys = (STAGED_PATCHES + 1..=room_for_patches(target)).contains(&patches(keys));
+    let long_keys = (MOST_PATCHES + 1..=room_for_patches(target)).contains(&patches(keys));
     let wide = long_keys && values.dtype == DType::F16;
-    let (slices, value_patches) = value_slices(values, if wide { STAGED_PATCHES } else { STREAMED_PATCHES });
+    let (slices, value_patches) = value_slices(values, if wide { MOST_PATCHES } else { FEW_PATCHES });
     // Many sequences at once are better served side by side than one after another.
     let per_core = if keys.shape[2] * keys.shape[3] * slices > target.cores.into() { 2 } else { 1 };
     Shape {
