@@ -8,10 +8,17 @@ const uint DEPTH = 4;
 
 shared vec2 subgroup_sums[2 * COLUMNS][SUBGROUPS];
 
+// Aligned loads past the row's end repeat its last four, since loads that may not happen are not issued together.
+uint within_row(uint first) { return min(first, args.weights.shape.x - 4); }
+
+vec4 load_weights(Row row, uint first) {
+    return ALIGNED ? load_float4(FORMAT, advance(row.body, within_row(first), BLOCK_BYTES)) : row_values(row, first);
+}
+
 // Zero past the row's end.
 vec4 load_four(bool handed, Address row, uint first) {
     uint length = args.weights.shape.x;
-    if (ALIGNED) return first < length ? glimpse(handed, advance(row, first, 4)) : vec4(0);
+    if (ALIGNED) return mix(vec4(0), glimpse(handed, advance(row, within_row(first), 4)), bvec4(first < length));
     vec4 values;
     [[unroll]] for (uint i = 0; i < 4; i++) {
         Address at = advance(row, first + i, 4);
@@ -39,9 +46,7 @@ void accumulate(uint start) {
     vec4 weights[DEPTH][2], norm_weights[DEPTH], values[DEPTH];
     [[unroll]] for (uint depth = 0; depth < DEPTH; depth++) {
         uint first = start + 4 * TEAM_SIZE * depth;
-        [[unroll]] for (uint which = 0; which < 2; which++) {
-            weights[depth][which] = first < args.weights.shape.x ? row_values(rows[which], first) : vec4(0);
-        }
+        [[unroll]] for (uint which = 0; which < 2; which++) weights[depth][which] = load_weights(rows[which], first);
         if (NORM == WEIGHTED_NORM) norm_weights[depth] = load_four(false, args.norm_weights, first);
     }
     [[unroll]] for (uint column = 0; column < COLUMNS; column++) {
