@@ -17,8 +17,9 @@ fn products_in_tiles() {
 /// They are fetched a run ahead, also past the end of a row.
 #[test]
 fn float_weights_in_narrow_and_wide_tiles() {
-    for shape in [[520, 40, 9], [301, 40, 70]] {
-        check_product(&mut Rig::with_fragments(1), DType::F16, shape, false, HALVES);
+    // Narrow; half as wide, since it is small; wide; and with rows in parts of an odd number of steps.
+    for (cores, shape) in [(1, [520, 40, 9]), (1, [301, 40, 70]), (1, [392, 130, 60]), (4, [1144, 40, 56])] {
+        check_product(&mut Rig::with_fragments(cores), DType::F16, shape, false, HALVES);
     }
 }
 
@@ -41,6 +42,15 @@ fn attention_streamed_and_staged() {
 #[test]
 fn attention_with_keys_too_long_for_the_registers() {
     check_attention(&mut Rig::with_fragments(4), [296, 200], 3, 300, HALVES);
+}
+
+/// The search for live cells takes 8192 at a step, in fours.
+#[test]
+fn windows_begin_and_end_anywhere_in_a_long_cache() {
+    for window in [3..8402, 8197..8500, 8598..8600] {
+        let sees = |_, cell| window.contains(&cell);
+        check_masked_attention(&mut Rig::with_fragments(4), [32, 32], [1, 8600], 1.0, sees, HALVES);
+    }
 }
 
 /// A window has masked cells on both sides of its plain ones, and scores this far apart keep raising their bases.

@@ -48,7 +48,8 @@ uvec4 decode_halves(Unit raw, uint unit, uint r, uint run_half) {
 
 // The bits of eight 16-bit values from `first`, a multiple of 8. Those past the row's end repeat others.
 uvec4 fetch_eight(Row row, uint first) {
-    if (ALIGNED) return Chunk(advance(row.body, RAGGED ? min(first, row.blocks - 8) : first, 2)).v;
+    // Not as a read-only Chunk, with which tiles take 4% longer.
+    if (ALIGNED) return U32x4(advance(row.body, RAGGED ? min(first, row.blocks - 8) : first, 2)).v;
     uvec4 bits = uvec4(0);
     [[unroll]] for (uint i = 0; i < 8; i++) {
         bits[i / 2] |= uint(U16(advance(row.body, min(first + i, row.blocks - 1), 2)).v) << 16 * (i % 2);

@@ -10,18 +10,22 @@
 // A warp computes ROW_BLOCKS times 8 pairs of rows by COLUMN_BLOCKS times 8 columns.
 layout(constant_id = 21) const uint ROW_BLOCKS = 2;
 layout(constant_id = 22) const uint COLUMN_BLOCKS = 8;
-// How many of a span's four runs pass through shared memory at once.
+// How many of a step's runs pass through shared memory at once.
 layout(constant_id = 23) const uint STAGE_RUNS = 1;
-// Whether there are registers for the next span's quantised weights while this span's are in use.
+// Whether there are registers for the next step's quantised weights while this step's are in use.
 layout(constant_id = 24) const bool PREFETCH = false;
-// Whether several workgroups share each tile's spans.
+// Whether several workgroups share each tile's steps.
 layout(constant_id = 25) const bool IN_PARTS = false;
 layout(constant_id = 26) const bool ACTIVATIONS_HANDED_OVER = false;
+// The runs that an invocation takes in a *step* of the main loop, 2 or 4. With quantised weights, a step is a span.
+layout(constant_id = 27) const uint STEP_RUNS = 4;
+
+const uint STEP_VALUES = 64 * STEP_RUNS, STEP_STAGES = STEP_RUNS / STAGE_RUNS;
 
 #include "product/fragment_weights.glsl"
 
 const uint TILE_PAIRS = 8 * ROW_BLOCKS * WARPS, TILE_COLUMNS = 8 * COLUMN_BLOCKS;
-const uint COLUMN_PIECES = 8 * STAGE_RUNS, STAGE_PIECES = TILE_COLUMNS * COLUMN_PIECES, SPAN_STAGES = 4 / STAGE_RUNS;
+const uint COLUMN_PIECES = 8 * STAGE_RUNS, STAGE_PIECES = TILE_COLUMNS * COLUMN_PIECES;
 const uint COPIES = (STAGE_PIECES + THREADS - 1) / THREADS;
 
 shared uvec4 staged[2 * STAGE_PIECES];
@@ -55,21 +59,21 @@ vec4 totals[ROW_BLOCKS][COLUMN_BLOCKS];
 // Where the current stage lies in `staged`.
 uint side;
 
-void multiply_half_run(uint span, uint next_span, uint r, uint run_half) {
+void multiply_half_run(uint step, uint next_step, uint r, uint run_half) {
     if (r % STAGE_RUNS == 0 && run_half == 0) {
-        side = SPAN_STAGES == 1 ? STAGE_PIECES - side : r / STAGE_RUNS % 2 * STAGE_PIECES;
+        side = STEP_STAGES == 1 ? STAGE_PIECES - side : r / STAGE_RUNS % 2 * STAGE_PIECES;
         store_stage(side);
-        load_stage(r + STAGE_RUNS < 4 ? span * SPAN_STAGES + r / STAGE_RUNS + 1 : next_span * SPAN_STAGES);
-        fetch_before(r, next_span);
+        load_stage(r + STAGE_RUNS < STEP_RUNS ? step * STEP_STAGES + r / STAGE_RUNS + 1 : next_step * STEP_STAGES);
+        fetch_before(r, next_step);
         barrier();
     }
     uvec4 left[ROW_BLOCKS][2];
     [[unroll]] for (uint i = 0; i < ROW_BLOCKS; i++) {
-        uvec4 first = weight_halves(i, 0, span, r, run_half), second = weight_halves(i, 1, span, r, run_half);
+        uvec4 first = weight_halves(i, 0, step, r, run_half), second = weight_halves(i, 1, step, r, run_half);
         left[i][0] = uvec4(first.x, second.x, first.y, second.y);
         left[i][1] = uvec4(first.z, second.z, first.w, second.w);
     }
-    if (run_half == 1) fetch_after(r, span, next_span);
+    if (run_half == 1) fetch_after(r, step, next_step);
     uint first_slot = side + staged_slot(QUAD, 4 * run_half + SEAT) + 8 * (r % STAGE_RUNS);
     // An expert's empty columns are multiplied too: branches around them cost more than they save.
     UNROLLED for (uint j = 0; j < COLUMN_BLOCKS; j++) {
@@ -79,25 +83,25 @@ void multiply_half_run(uint span, uint next_span, uint r, uint run_half) {
     }
 }
 
-void multiply_run(uint span, uint next_span, uint r) {
-    multiply_half_run(span, next_span, r, 0);
-    multiply_half_run(span, next_span, r, 1);
+void multiply_run(uint step, uint next_step, uint r) {
+    multiply_half_run(step, next_step, r, 0);
+    multiply_half_run(step, next_step, r, 1);
 }
 
-void multiply_spans(uint first_span, uint end_span) {
+void multiply_steps(uint first_step, uint end_step) {
     side = 0;
-    [[dont_unroll]] for (uint span = first_span; span < end_span; span++) {
-        uint next_span = min(span + 1, end_span - 1);
-        enter_span();
+    [[dont_unroll]] for (uint step = first_step; step < end_step; step++) {
+        uint next_step = min(step + 1, end_step - 1);
+        enter_step();
         // Spelled out, because a loop this long is not always unrolled, and then the units end up in memory.
-        multiply_run(span, next_span, 0);
-        multiply_run(span, next_span, 1);
-        multiply_run(span, next_span, 2);
-        multiply_run(span, next_span, 3);
+        multiply_run(step, next_step, 0);
+        multiply_run(step, next_step, 1);
+        if (STEP_RUNS > 2) multiply_run(step, next_step, 2);
+        if (STEP_RUNS > 2) multiply_run(step, next_step, 3);
     }
 }
 
-// The sums of the workgroups that shared this tile's spans, added in order. True in the one that then holds them.
+// The sums of the workgroups that shared this tile's steps, added in order. True in the one that then holds them.
 bool gather_parts(uint tile, uint part) {
     const uint PART_BYTES = ROW_BLOCKS * COLUMN_BLOCKS * THREADS * 16;
     uint parts = args.parts.value;
@@ -158,14 +162,14 @@ void main() {
     Columns tile = nth_tile(peel(row_tile, args.sets), TILE_COLUMNS);
     if (ROUTED && tile.count == 0) return;
     uint first_pair = row_tile * TILE_PAIRS + WARP * 8 * ROW_BLOCKS + QUAD;
-    uint spans = ceil_div(args.weights.shape.x, SPAN_VALUES);
-    uint first_span = IN_PARTS ? quotient(part * spans, args.parts) : 0;
+    uint steps = ceil_div(args.weights.shape.x, STEP_VALUES);
+    uint first_step = IN_PARTS ? quotient(part * steps, args.parts) : 0;
 
     [[unroll]] for (uint i = 0; i < ROW_BLOCKS; i++) {
         rows[i] = Row[](pair_row(tile.matrix, first_pair + 8 * i, 0), pair_row(tile.matrix, first_pair + 8 * i, 1));
         [[unroll]] for (uint j = 0; j < COLUMN_BLOCKS; j++) sums[i][j] = Sums(0);
     }
-    start_fetching(first_span);
+    start_fetching(first_step);
     if (ROUTED) {
         if (THREAD < TILE_COLUMNS) column_numbers[THREAD] = tile_column(tile, THREAD);
         barrier();
@@ -175,13 +179,14 @@ void main() {
         uvec3 offsets = own_column(tile, piece / COLUMN_PIECES % TILE_COLUMNS) * args.activations.stride.yzw;
         copy_offsets[i] = offsets.x + offsets.y + offsets.z + piece % COLUMN_PIECES * 16;
     }
-    load_stage(first_span * SPAN_STAGES);
+    load_stage(first_step * STEP_STAGES);
     if (THREAD < TILE_COLUMNS) {
         Address column = row_address(args.activations, own_column(tile, THREAD));
-        column_factors[THREAD] = await_float(ACTIVATIONS_HANDED_OVER, column + spans * SPAN_VALUES * 2);
+        uint packed_bytes = ceil_div(args.weights.shape.x, SPAN_VALUES) * SPAN_VALUES * 2;
+        column_factors[THREAD] = await_float(ACTIVATIONS_HANDED_OVER, column + packed_bytes);
     }
 
-    multiply_spans(first_span, IN_PARTS ? quotient((part + 1) * spans, args.parts) : spans);
+    multiply_steps(first_step, IN_PARTS ? quotient((part + 1) * steps, args.parts) : steps);
 
     [[unroll]] for (uint i = 0; i < ROW_BLOCKS; i++) [[unroll]] for (uint j = 0; j < COLUMN_BLOCKS; j++) {
         totals[i][j] = SUMS_VALUES(sums[i][j]);

@@ -57,7 +57,7 @@ void load_row(uint turn, uint span, uint step) {
 }
 
 void store_row(uint turn, uint line, uint span, uint step) {
-    row_pieces[line * LINE + THREAD % 8] = as_halves(held_rows[turn]);
+    row_pieces[line * LINE + THREAD % 8 / 2 + THREAD % 2 * 4] = as_halves(held_rows[turn]);
 }
 
 #endif

@@ -7,20 +7,18 @@
 layout(constant_id = 6) const uint RUN_ORDER = ADJACENT;
 // How many pieces of 8 values an invocation keeps in registers between its two passes. It reads the others twice.
 layout(constant_id = 7) const uint KEPT = 2;
-// For float weights, the values keep their order.
-layout(constant_id = 8) const bool FOR_QUANTISED = true;
+// Quantised weights decode most cheaply as bytes 0 and 2 of a word, then bytes 1 and 3.
+layout(constant_id = 8) const bool EVENS_FIRST = true;
 
 // A span's pieces go by run, then by half of the run, then by unit.
 uint first_of(uint piece) {
-    if (!FOR_QUANTISED) return 8 * piece;
     return RUN_VALUES * run_position(RUN_ORDER, piece / 32 * 4 + piece % 4, piece / 8 % 4) + piece / 4 % 2 * 8;
 }
 
 layout(buffer_reference, scalar, buffer_reference_align = 16) writeonly buffer Piece { f16vec4 low; f16vec4 high; };
 
 void store_piece(Address column, uint piece, mat2x4 values) {
-    // Weights decode most cheaply as bytes 0 and 2 of a word, then bytes 1 and 3.
-    if (FOR_QUANTISED) values = mat2x4(values[0].xzyw, values[1].xzyw);
+    if (EVENS_FIRST) values = mat2x4(values[0].xzyw, values[1].xzyw);
     if (PACKED_HANDED_OVER) {
         uvec4 halves;
         [[unroll]] for (uint i = 0; i < 4; i++) {

@@ -16,7 +16,7 @@ pub struct Grid {
     pub columns: u64,
     /// How many workgroups a core has registers for.
     pub per_core: u64,
-    /// A *beat* of the main loop takes about as long in every kernel. These are the values of a row in one.
+    /// The values of a row in a *beat* of the main loop, which is the measure of a kernel's time.
     pub beat_values: u64,
 }
 
@@ -50,6 +50,11 @@ impl Grid {
     /// The same for two cores in three.
     pub fn nearly_fills_device(self, product: &Product, target: &Target) -> bool {
         self.fills_device(product, &Target { cores: target.cores * 2 / 3, ..*target })
+    }
+
+    /// The same for as many workgroups as each core has registers for.
+    pub fn fills_registers(self, product: &Product, target: &Target) -> bool {
+        self.fills_device(product, &Target { cores: target.cores * self.per_core as u32, ..*target })
     }
 
     /// Among how many workgroups each tile's rows are divided, so that no wave of them leaves the device half empty.

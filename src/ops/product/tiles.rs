@@ -22,6 +22,7 @@ pub fn launch(product: &mut Product, out: &mut Emitter) -> Result<Launch, Declin
     if uses_fragments(product, out.target) { fragments(product, out) } else { portable::launch(product, out) }
 }
 
+const MOST_COLUMNS: u64 = 64;
 /// The warps with one block of rows each that a core has registers for.
 const CORE_WARPS: u64 = 16;
 /// Wider tiles run long enough not to notice a barrier.
@@ -35,13 +36,25 @@ struct Tiling {
     warps: u64,
     stage_runs: u64,
     prefetch: bool,
+    step_runs: u64,
 }
 
 impl Tiling {
     fn choose(product: &Product, target: &Target) -> Self {
         // Experts get unequal shares, and one that needs a second tile has its weights read twice.
         let columns = product.columns_per_matrix() * if product.routing.is_some() { 3 } else { 2 } / 2;
-        let column_tiles = columns.div_ceil(64);
+        let usual = Self::up_to(MOST_COLUMNS, columns, product, target);
+        // Floats cost nothing to decode twice, so a small product gets more workgroups from tiles half as wide.
+        let may_halve = product.weights.dtype.is_float() && usual.row_blocks > 1 && product.routing.is_none();
+        if may_halve && !usual.grid().fills_registers(product, target) {
+            Self::up_to(MOST_COLUMNS / 2, columns, product, target)
+        } else {
+            usual
+        }
+    }
+
+    fn up_to(most_columns: u64, columns: u64, product: &Product, target: &Target) -> Self {
+        let column_tiles = columns.div_ceil(most_columns);
         let column_blocks = columns.div_ceil(8 * column_tiles);
         // Two stages lie in shared memory, of 128 bytes for each column and run. Emulation needs room too.
         let emulated = target.emulates();
@@ -59,7 +72,10 @@ impl Tiling {
         };
         let narrow = column_tiles == 1 && column_blocks <= most_narrow_blocks;
         let row_blocks = if narrow { 1 } else { 2 };
-        let with = |warps| Self { row_blocks, column_blocks, warps, stage_runs, prefetch: narrow };
+        // Floats have no units to go by, and in a longer step the compiler runs out of registers.
+        let step_runs = if product.weights.dtype.is_float() && !narrow { 2 } else { 4 };
+        let stage_runs = stage_runs.min(step_runs);
+        let with = |warps| Self { row_blocks, column_blocks, warps, stage_runs, prefetch: narrow, step_runs };
         // More warps to a workgroup read the activations less often, as long as there is still work for every core.
         let choices: &[u64] = match (narrow, routed || column_tiles == 1) {
             _ if emulated => return with(2),
@@ -77,13 +93,14 @@ impl Tiling {
 
     fn grid(self) -> Grid {
         let (pairs, columns) = (8 * self.row_blocks * self.warps, 8 * self.column_blocks);
-        Grid { pairs, columns, per_core: CORE_WARPS / self.row_blocks / self.warps, beat_values: SPAN_VALUES }
+        let beat_values = SPAN_VALUES * self.step_runs / 4;
+        Grid { pairs, columns, per_core: CORE_WARPS / self.row_blocks / self.warps, beat_values }
     }
 }
 
 fn fragments(product: &mut Product, out: &mut Emitter) -> Result<Launch, Declined> {
     let tiling = Tiling::choose(product, out.target);
-    let Tiling { row_blocks, column_blocks, warps, stage_runs, prefetch } = tiling;
+    let Tiling { row_blocks, column_blocks, warps, stage_runs, prefetch, step_runs } = tiling;
     let hands_over = column_blocks <= MOST_HANDOVER_BLOCKS && (prefetch || product.routing.is_some());
     let packed = columns::as_halves(product, hands_over, out)?;
 
@@ -91,6 +108,7 @@ fn fragments(product: &mut Product, out: &mut Emitter) -> Result<Launch, Decline
     let shader = Shader::FragmentTiles { format: product.weights.dtype, emulated };
     let launch = tiling.grid().launch(product, shader, 32 * warps as u32, out)?;
     let (in_parts, awaits) = (launch.parts > 1, out.is_published(packed.region()));
-    let constants = vec![row_blocks, column_blocks, stage_runs, prefetch.into(), in_parts.into(), awaits.into()];
+    let constants =
+        vec![row_blocks, column_blocks, stage_runs, prefetch.into(), in_parts.into(), awaits.into(), step_runs];
     Ok(Launch { constants, activations: packed, hands_over, ..launch })
 }
