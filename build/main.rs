@@ -1,9 +1,8 @@
 //! Compiles every `shaders/**/*.comp` and generates the `Shader` enum that names them.
 //!
 //! A line `#pragma variants A B` in a shader compiles it with each of those macros as 0 and as 1, and gives its enum
-//! variant a `bool` field for each. The words `FORMAT`, `FLOAT_FORMAT`, `NARROW_FORMAT` (all but F32) and
-//! `QUANTISED_FORMAT` stand for a field `format: DType` instead, with a variant for each such type that has a decoder
-//! in `shaders/formats/`.
+//! variant a `bool` field for each. The words `FORMAT`, `FLOAT_FORMAT` and `QUANTISED_FORMAT` stand for a field
+//! `format: DType` instead, with a variant for each such type that has a decoder in `shaders/formats/`.
 
 #[allow(dead_code)]
 #[path = "../src/graph/dtype.rs"]
@@ -42,7 +41,6 @@ impl Source {
             let (field_type, values) = match axis {
                 "FORMAT" => ("format: DType".into(), formats(|_| true)),
                 "FLOAT_FORMAT" => ("format: DType".into(), formats(DType::is_float)),
-                "NARROW_FORMAT" => ("format: DType".into(), formats(|dtype| dtype != DType::F32)),
                 "QUANTISED_FORMAT" => ("format: DType".into(), formats(DType::is_quantised)),
                 _ => (format!("{}: bool", axis.to_lowercase()), vec![switch(axis, false), switch(axis, true)]),
             };

@@ -5,7 +5,7 @@ mod support;
 use ggml_vk::graph::DType;
 use support::Rig;
 use support::reference::{
-    HALVES, INTEGERS, check_attention, check_masked_attention, check_product, check_routed_product,
+    HALVES, INTEGERS, check_attention, check_masked_attention, check_product, check_product_with, check_routed_product,
 };
 
 #[test]
@@ -20,6 +20,17 @@ fn float_weights_in_narrow_and_wide_tiles() {
     // Narrow; half as wide, since it is small; wide; and with rows in parts of an odd number of steps.
     for (cores, shape) in [(1, [520, 40, 9]), (1, [301, 40, 70]), (1, [392, 130, 60]), (4, [1144, 40, 56])] {
         check_product(&mut Rig::with_fragments(cores), DType::F16, shape, false, HALVES);
+    }
+}
+
+#[test]
+fn f32_weights_in_tiles_and_a_routers_unrounded() {
+    for ([length, rows, columns], tolerance) in
+        [([132, 514, 9], HALVES), ([133, 514, 33], HALVES), ([132, 512, 9], 1e-12)]
+    {
+        let mut rig = Rig::with_fragments(1);
+        let weights = rig.weights(DType::F32, [length, rows, 1, 1]);
+        check_product_with(&mut rig, weights, columns, true, tolerance);
     }
 }
 

@@ -6,7 +6,7 @@ mod support;
 use ggml_vk::graph::{DType, Op, Real};
 use ggml_vk::kernel::Matrices;
 use support::reference::{
-    FLOATS, HALVES, INTEGERS, check_attention, check_product, check_routed_product, dot, rows_of,
+    FLOATS, HALVES, INTEGERS, check_attention, check_product, check_product_with, check_routed_product, dot, rows_of,
 };
 use support::{Rig, assert_close, node};
 
@@ -80,6 +80,8 @@ fn products_on_matrices() {
     let Some(mut rig) = on_matrices(4) else { return };
     check_product(&mut rig, DType::Q4_K, [1024, 70, 35], true, HALVES);
     check_routed_product(&mut rig, DType::F16, [72, 34, 19], HALVES);
+    let weights = rig.weights(DType::F32, [132, 514, 1, 1]);
+    check_product_with(&mut rig, weights, 19, true, HALVES);
 }
 
 #[test]

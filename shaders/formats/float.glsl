@@ -12,7 +12,7 @@ Unit fetch_unit(Row row, uint unit) { return Unit(row); }
 
 Run decode_run(Unit raw, uint unit, uint run) { return Run(raw.row, RUN_VALUES * run_position(RUN_ORDER, unit, run)); }
 
-// Four values from `first`, a multiple of 4; zero past the row's end. Aligned rows hold a multiple of 8 values.
+// Four values from `first`, a multiple of 4; zero past the row's end. Aligned rows hold whole fours.
 vec4 row_values(Row row, uint first) {
     Address at = advance(row.body, first, BLOCK_BYTES);
     if (ALIGNED) return RAGGED && first >= row.blocks ? vec4(0) : load_float4(FORMAT, at);

@@ -46,8 +46,9 @@ uvec4 decode_halves(Unit raw, uint unit, uint r, uint run_half) {
 
 #else
 
-// The bits of eight 16-bit values from `first`, a multiple of 8. Those past the row's end repeat others.
+// Eight values from `first`, a multiple of 8, in 16 bits each. Those past the row's end repeat others, or are zero.
 uvec4 fetch_eight(Row row, uint first) {
+    if (FORMAT == TYPE_F32) return to_halves(row_values(row, first), row_values(row, first + 4));
     // Not as a read-only Chunk, with which tiles take 4% longer.
     if (ALIGNED) return U32x4(advance(row.body, RAGGED ? min(first, row.blocks - 8) : first, 2)).v;
     uvec4 bits = uvec4(0);
@@ -58,7 +59,7 @@ uvec4 fetch_eight(Row row, uint first) {
 }
 
 uvec4 as_halves(uvec4 bits) {
-    return FORMAT == TYPE_F16 ? bits : to_halves(widen_four(FORMAT, bits.xy), widen_four(FORMAT, bits.zw));
+    return FORMAT != TYPE_BF16 ? bits : to_halves(widen_four(FORMAT, bits.xy), widen_four(FORMAT, bits.zw));
 }
 
 #endif

@@ -1,7 +1,7 @@
 // A product in tiles on matrix units. Weights never touch shared memory: each invocation loads whole units and decodes
 // them straight into its part of the left matrix. A sum does not care in which order it meets its terms, so each seat
 // of a quad may supply a different unit, as long as the activations (pack_columns.comp) follow the same order.
-#pragma variants NARROW_FORMAT EMULATED
+#pragma variants FORMAT EMULATED
 #include "lib/kernel.glsl"
 #include "lib/arrival.glsl"
 #include "lib/fragments.glsl"

@@ -1,7 +1,7 @@
 // A product in tiles on matrix units of unknown layout. A step decodes 64 values of every row to f16, in the order of
 // the activations (pack_columns.comp). Those are the left matrix, because devices tend to spread a result's columns
 // over their invocations. A subgroup computes OWN_PAIRS times N pairs by COLUMN_BLOCKS times M columns.
-#pragma variants NARROW_FORMAT
+#pragma variants FORMAT
 #include "lib/kernel.glsl"
 
 #define ROUND_VALUES SPAN_VALUES

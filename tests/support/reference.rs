@@ -30,6 +30,11 @@ pub fn rows_of(rig: &mut Rig, tensor: &Tensor) -> Vec<Vec<f32>> {
 /// Activations far outside f16's range, through an RMS norm if `normalised`.
 pub fn check_product(rig: &mut Rig, dtype: DType, [length, rows, columns]: [u64; 3], normalised: bool, tolerance: f64) {
     let weights = rig.random(dtype, [length, rows, 1, 1]);
+    check_product_with(rig, weights, columns, normalised, tolerance);
+}
+
+pub fn check_product_with(rig: &mut Rig, weights: Tensor, columns: u64, normalised: bool, tolerance: f64) {
+    let [length, rows, ..] = weights.shape;
     let values: Vec<f32> = (0..length * columns).map(|_| 1e6 * (rig.random.f32() - 0.3)).collect();
     let input = rig.tensor_of(DType::F32, [length, columns, 1, 1], &values);
     let (normed, dst) = (rig.tensor(DType::F32, input.shape), rig.tensor(DType::F32, [rows, columns, 1, 1]));

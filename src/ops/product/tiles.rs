@@ -7,10 +7,17 @@ use crate::kernel::{Shader, Target};
 use crate::ops::format::SPAN_VALUES;
 use crate::ops::{Declined, Emitter};
 
+/// F32 weights with no more rows than this may be a router's, whose near ties turn on their last bits.
+const MOST_UNROUNDED_ROWS: u64 = 512;
+
 /// Matrix units round the weights to f16. That suits a model's weights, but not any value that F32 or BF16 can hold.
 pub fn suits_matrices(product: &Product) -> bool {
-    let Tensor { dtype, is_weight, .. } = product.weights;
-    let fits_f16 = dtype != DType::F32 && (dtype != DType::BF16 || is_weight);
+    let Tensor { dtype, is_weight, shape, .. } = product.weights;
+    let fits_f16 = match dtype {
+        DType::F32 => is_weight && shape[1] > MOST_UNROUNDED_ROWS,
+        DType::BF16 => is_weight,
+        _ => true,
+    };
     fits_f16 && !product.exact
 }
 
@@ -37,6 +44,8 @@ struct Tiling {
     stage_runs: u64,
     prefetch: bool,
     step_runs: u64,
+    /// Whether the kernel is brief enough to gain from starting before its activations are packed.
+    brief: bool,
 }
 
 impl Tiling {
@@ -47,7 +56,7 @@ impl Tiling {
         // Floats cost nothing to decode twice, so a small product gets more workgroups from tiles half as wide.
         let may_halve = product.weights.dtype.is_float() && usual.row_blocks > 1 && product.routing.is_none();
         if may_halve && !usual.grid().fills_registers(product, target) {
-            Self::up_to(MOST_COLUMNS / 2, columns, product, target)
+            Self { brief: true, ..Self::up_to(MOST_COLUMNS / 2, columns, product, target) }
         } else {
             usual
         }
@@ -75,7 +84,8 @@ impl Tiling {
         // Floats have no units to go by, and in a longer step the compiler runs out of registers.
         let step_runs = if product.weights.dtype.is_float() && !narrow { 2 } else { 4 };
         let stage_runs = stage_runs.min(step_runs);
-        let with = |warps| Self { row_blocks, column_blocks, warps, stage_runs, prefetch: narrow, step_runs };
+        let brief = column_blocks <= MOST_HANDOVER_BLOCKS && (narrow || routed);
+        let with = |warps| Self { row_blocks, column_blocks, warps, stage_runs, prefetch: narrow, step_runs, brief };
         // More warps to a workgroup read the activations less often, as long as there is still work for every core.
         let choices: &[u64] = match (narrow, routed || column_tiles == 1) {
             _ if emulated => return with(2),
@@ -100,8 +110,7 @@ impl Tiling {
 
 fn fragments(product: &mut Product, out: &mut Emitter) -> Result<Launch, Declined> {
     let tiling = Tiling::choose(product, out.target);
-    let Tiling { row_blocks, column_blocks, warps, stage_runs, prefetch, step_runs } = tiling;
-    let hands_over = column_blocks <= MOST_HANDOVER_BLOCKS && (prefetch || product.routing.is_some());
+    let Tiling { row_blocks, column_blocks, warps, stage_runs, prefetch, step_runs, brief: hands_over } = tiling;
     let packed = columns::as_halves(product, hands_over, out)?;
 
     let emulated = out.target.emulates();
