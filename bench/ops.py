@@ -24,6 +24,7 @@ from time import monotonic
 CASES_PER_PROCESS = 16
 TOO_SLOW = 0.9
 WORTH_A_SECOND_LOOK = 0.95
+SECOND_LOOKS = 4
 PROGRAM_SECONDS = 1.0  # for which test-backend-ops computes each graph
 
 
@@ -105,10 +106,11 @@ def time_all(programs: list[Program], cases: list[str], jobs: int, deadline: flo
 
 
 def time_slowest_again(programs: list[Program], timings: list[dict[str, Timing]], deadline: float | None) -> None:
-    """With no other process at work. Disturbances only add time, so each back end keeps its better figure."""
+    """With no other process at work. A tiny op's time differs by a tenth between processes: each keeps its best."""
     slowest = [case for case, ratio in ratios_of(*timings).items() if ratio < WORTH_A_SECOND_LOOK]
-    for first, second in zip(timings, time_all(programs, slowest, 1, deadline), strict=True):
-        first |= {case: timing for case, timing in second.items() if timing.microseconds < first[case].microseconds}
+    for _ in range(SECOND_LOOKS):
+        for best, again in zip(timings, time_all(programs, slowest, 1, deadline), strict=True):
+            best |= {case: timing for case, timing in again.items() if timing.microseconds < best[case].microseconds}
 
 
 def ratios_of(stock: dict[str, Timing], ours: dict[str, Timing]) -> dict[str, float]:
