@@ -8,6 +8,7 @@ whole model must run on the device. Needs only Python's standard library and no 
 
 import argparse
 import hashlib
+import math
 import os
 import re
 import subprocess
@@ -82,7 +83,8 @@ def check(perplexity: Perplexity, library: Path, model: Path, ubatch: int, flash
     ours, splits = mean_kld(log), graph_splits(log)
     passed = ours <= MAX_RATIO * cpu and splits == GRAPH_SPLITS
     verdict = "ok" if passed else "FAILED"
-    print(f"| {model.stem} | {ubatch} | {cpu:.6f} | {ours:.6f} | {ours / cpu:.2f} | {splits} | {verdict} |", flush=True)
+    ratio = ours / cpu if cpu > 0 else math.inf  # the F16 model is its own reference
+    print(f"| {model.stem} | {ubatch} | {cpu:.6f} | {ours:.6f} | {ratio:.2f} | {splits} | {verdict} |", flush=True)
     return passed
 
 
