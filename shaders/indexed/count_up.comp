@@ -1,6 +1,7 @@
 // ARANGE.
 #include "lib/kernel.glsl"
 
+#define NO_SOURCE
 #define OWN_ARGUMENTS float start; float step;
 #include "indexed/each.glsl"
 

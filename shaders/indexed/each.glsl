@@ -1,5 +1,5 @@
 // The frame of ops that compute each element of `dst` from its coordinates: the shader's side of `ops::indexed`. The
-// includer defines OWN_ARGUMENTS, and `value_at` afterwards.
+// includer defines OWN_ARGUMENTS, NO_SOURCE if it reads no tensor, and `value_at` afterwards.
 #include "lib/divisor.glsl"
 #include "lib/element.glsl"
 
@@ -10,25 +10,31 @@ layout(constant_id = 4) const uint BATCH = 4;
 // Whether they lie in one row, and so share most of their addresses. The first extent is then the step between them,
 // and `elements` counts only the first of each.
 layout(constant_id = 5) const bool IN_ONE_ROW = false;
-// Whether the last two coordinates are always zero.
-layout(constant_id = 6) const bool ONE_MATRIX = false;
+// The coordinates after this one are always zero.
+layout(constant_id = 6) const uint LAST_AXIS = 3;
 // Whether an element's number is its place in `dst`.
 layout(constant_id = 7) const bool IN_ORDER = false;
+
+#ifdef NO_SOURCE
+#define SOURCE
+#else
+#define SOURCE Tensor src;
+#endif
 
 // What the loads need comes first, and so lies in few cache lines.
 ARGUMENTS(
     Divisor extents[3];
     uint elements;
-    Tensor src;
+    SOURCE
     OWN_ARGUMENTS
     Tensor dst;
 )
 
-const uint LAST_AXIS = ONE_MATRIX ? 1 : 3;
-
 float value_at(uvec4 index);
 
+#ifndef NO_SOURCE
 float source_at(uvec4 index) { return load_element(SRC_TYPE, element_address(args.src, index)); }
+#endif
 
 void main() {
     bool exists[BATCH];

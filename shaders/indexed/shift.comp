@@ -17,7 +17,7 @@ float value_at(uvec4 index) {
         uint last = shape.x - 1;
         return source_at(uvec4(min(last - abs(int(last) - abs(int(at.x))), last), index.yzw));
     }
-    if (ONE_MATRIX) at.zw = uvec2(0);
+    if (LAST_AXIS < 3) at.zw = uvec2(0);
     if (EDGE == WRAP) return source_at(FAR ? at % shape : min(at, at - shape));
     return all(lessThan(at, shape)) ? source_at(at) : 0;
 }

@@ -51,16 +51,22 @@ impl Each {
         let [along_row, across_rows] = if in_one_row { [batch, 1] } else { [1, batch] };
         let extents = [dst.shape[0].div_ceil(along_row.into()), dst.shape[1], dst.shape[2]];
         let items = extents[0] * dst.rows();
+        let last_axis: u32 = match dst.rows() {
+            1 => 0,
+            rows if rows == dst.shape[1] => 1,
+            _ => 3,
+        };
+        let arguments = Arguments::new().uints(extents.into_iter().flat_map(divisor)).uint(items);
         Ok(Self {
             kernel: Kernel::new(shader, threads)
                 .with(dst.dtype as u32)
                 .with(src_type as u32)
                 .with(batch)
                 .with(in_one_row)
-                .with(dst.rows() == dst.shape[1])
+                .with(last_axis)
                 .with(!in_one_row && dst.is_contiguous()),
             groups: items.div_ceil((across_rows * threads).into()),
-            arguments: Arguments::new().uints(extents.into_iter().flat_map(divisor)).uint(items).input(src),
+            arguments: src.into_iter().fold(arguments, Arguments::input),
             dst: *dst,
         })
     }
