@@ -2,7 +2,8 @@
 //!
 //! A line `#pragma variants A B` in a shader compiles it with each of those macros as 0 and as 1, and gives its enum
 //! variant a `bool` field for each. The words `FORMAT`, `FLOAT_FORMAT` and `QUANTISED_FORMAT` stand for a field
-//! `format: DType` instead, with a variant for each such type that has a decoder in `shaders/formats/`.
+//! `format: DType` instead, with a variant for each such type that has a decoder in `shaders/formats/`. `BFLOAT` is 1
+//! with no format but BF16.
 
 #[allow(dead_code)]
 #[path = "../src/graph/dtype.rs"]
@@ -47,6 +48,11 @@ impl Source {
             source.field_types += &format!("{field_type}, ");
             source.variants = source.variants.iter().flat_map(|a| values.iter().map(|b| combine(a, b))).collect();
         }
+        let is_moot = |variant: &Variant| {
+            let has = |text| variant.fields.contains(text);
+            has("bfloat: true") && has("format:") && !has("DType::BF16")
+        };
+        source.variants.retain(|variant| !is_moot(variant));
         source
     }
 

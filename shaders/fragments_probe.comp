@@ -1,4 +1,5 @@
 // Multiplies two known matrices as lib/fragments.glsl lays them out, and writes 1 if every sum is where it should be.
+#pragma variants BFLOAT
 #define EMULATED 0
 #include "lib/kernel.glsl"
 #include "lib/fragments.glsl"
@@ -16,8 +17,8 @@ void main() {
     uvec2 right;
     for (uint i = 0; i < 4; i++) {
         uint row = QUAD + 8 * (i % 2), k = 2 * SEAT + 8 * (i / 2);
-        left[i] = to_halves(vec2(left_at(row, k), left_at(row, k + 1)));
-        right[i / 2] = to_halves(vec2(right_at(k, QUAD), right_at(k + 1, QUAD)));
+        left[i] = narrow_two(FACTOR_TYPE, vec2(left_at(row, k), left_at(row, k + 1)));
+        right[i / 2] = narrow_two(FACTOR_TYPE, vec2(right_at(k, QUAD), right_at(k + 1, QUAD)));
     }
     Sums sums = multiply_add(left, right, Sums(0));
 

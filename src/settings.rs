@@ -31,6 +31,7 @@ pub struct Settings {
     pub matrices: bool,
     /// Whether kernels may rely on the layout of matrices, where a trial confirms it.
     pub fragments: bool,
+    pub bfloat_matrices: bool,
     /// Run the kernels for matrix units on plain arithmetic, to test them where there are none.
     pub emulate_matrices: bool,
     pub integer_dot: bool,
@@ -94,6 +95,7 @@ impl Settings {
             // Matrix kernels are the only ones that compute in f16.
             matrices: !flag("GGML_VK_DISABLE_COOPMAT") && !flag("GGML_VK_DISABLE_F16"),
             fragments: !flag("GGML_VK_DISABLE_FRAGMENTS"),
+            bfloat_matrices: !flag("GGML_VK_DISABLE_BFLOAT16"),
             emulate_matrices: flag("GGML_VK_EMULATE_MATRICES"),
             integer_dot: !flag("GGML_VK_DISABLE_INTEGER_DOT_PRODUCT"),
             fusion: !flag("GGML_VK_DISABLE_FUSION"),

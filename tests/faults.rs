@@ -137,7 +137,7 @@ fn simpler_kernels_stand_in_for_those_that_do_not_compile() {
     let expected = mixed_graph(&mut rig());
     let format = DType::Q4_0;
     let in_turn = [
-        vec![Shader::FragmentTiles { format, emulated: true }],
+        vec![Shader::FragmentTiles { format, emulated: true, bfloat: false }],
         vec![Shader::IntegerTiles { format }, Shader::QuantisedVectors { format, integer_dot: true }],
         vec![Shader::QuantisedVectors { format, integer_dot: false }],
     ];

@@ -2,11 +2,13 @@
 
 mod support;
 
-use ggml_vk::graph::DType;
-use support::Rig;
+use ggml_vk::graph::{DType, Op, Real};
+use half::bf16;
 use support::reference::{
-    HALVES, INTEGERS, check_attention, check_masked_attention, check_product, check_product_with, check_routed_product,
+    BFLOATS, FLOATS, HALVES, INTEGERS, check_attention, check_masked_attention, check_product, check_product_with,
+    check_routed_product, dot, rows_of,
 };
+use support::{Rig, assert_close, node};
 
 #[test]
 fn products_in_tiles() {
@@ -23,15 +25,48 @@ fn float_weights_in_narrow_and_wide_tiles() {
     }
 }
 
+/// A device without bf16 matrices keeps such an operand off its matrix units.
 #[test]
-fn f32_weights_in_tiles_and_a_routers_unrounded() {
+fn bf16_operands_may_lie_beyond_f16s_range() {
+    let mut rig = Rig::with_fragments(1);
+    let values: Vec<u16> = (0..301 * 20).map(|_| bf16::from_f32(1e9 * rig.random.f32()).to_bits()).collect();
+    let matrix = rig.tensor_of(DType::BF16, [301, 20, 1, 1], &values);
+    check_product_with(&mut rig, matrix, 7, true, BFLOATS);
+}
+
+#[test]
+fn without_bf16_matrices_such_weights_become_f16() {
+    let mut rig = Rig::with_fragments(1);
+    rig.engine = rig.engine.retargeted(|target| target.bfloat_fragments = false);
+    let weights = rig.weights(DType::BF16, [264, 20, 1, 1]);
+    check_product_with(&mut rig, weights, 7, false, HALVES);
+}
+
+#[test]
+fn f32_weights_in_tiles_and_a_few_rows_unrounded() {
     for ([length, rows, columns], tolerance) in
-        [([132, 514, 9], HALVES), ([133, 514, 33], HALVES), ([132, 512, 9], 1e-12)]
+        [([132, 130, 9], HALVES), ([133, 130, 33], HALVES), ([132, 127, 9], 1e-12)]
     {
         let mut rig = Rig::with_fragments(1);
         let weights = rig.weights(DType::F32, [length, rows, 1, 1]);
         check_product_with(&mut rig, weights, columns, true, tolerance);
     }
+}
+
+#[test]
+fn a_routers_f32_weights_are_not_rounded() {
+    let mut rig = Rig::with_fragments(1);
+    let (weights, input) = (rig.weights(DType::F32, [132, 256, 1, 1]), rig.random(DType::F32, [132, 9, 1, 1]));
+    let [logits, scores, order] = [DType::F32, DType::F32, DType::I32].map(|dtype| rig.tensor(dtype, [256, 9, 1, 1]));
+    rig.compute(&[
+        node(Op::MatMul { exact: false }, logits, &[weights, input]),
+        node(Op::SoftMax { scale: Real::new(1.0), max_bias: Real::new(0.0) }, scores, &[logits]),
+        node(Op::Argsort { descending: true }, order, &[scores]),
+    ]);
+
+    let (rows, columns) = (rows_of(&mut rig, &weights), rows_of(&mut rig, &input));
+    let expected = columns.iter().flat_map(|column| rows.iter().map(|row| dot(row, column) as f32));
+    assert_close(&rig.floats(&logits), &Vec::from_iter(expected), FLOATS);
 }
 
 #[test]

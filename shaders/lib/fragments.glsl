@@ -6,7 +6,13 @@
 //   sums   .xy: row q, columns 2s and 2s + 1   .zw: the same of row q + 8
 // Vulkan leaves this layout open, so the engine tries it (fragments_probe.comp) before any kernel relies on it.
 // With EMULATED, plain arithmetic stands in; then the whole workgroup must make each call together.
+// With BFLOAT, the matrices hold bf16.
 #include "lib/halves.glsl"
+
+#ifndef BFLOAT
+#define BFLOAT 0
+#endif
+const uint FACTOR_TYPE = BFLOAT == 1 ? TYPE_BF16 : TYPE_F16;
 
 const uint WARP_SIZE = 32, WARPS = THREADS / WARP_SIZE;
 #define LANE (THREAD % WARP_SIZE)
@@ -18,17 +24,37 @@ const uint WARP_SIZE = 32, WARPS = THREADS / WARP_SIZE;
 
 #define WARP gl_SubgroupID
 #define UNROLLED [[unroll]]
-#define Sums coopmat<float, gl_ScopeSubgroup, 16, 8, gl_MatrixUseAccumulator>
 
-#define PUT_WORD(matrix, n, word) matrix[2 * n] = unpackFloat2x16(word).x, matrix[2 * n + 1] = unpackFloat2x16(word).y
+#if BFLOAT
+#extension GL_EXT_bfloat16 : require
+#extension GL_EXT_shader_explicit_arithmetic_types_int16 : require
+#define Factor bfloat16_t
+#define Sums vec4
+#define FACTORS(word) uintBitsToBFloat16EXT(unpackUint2x16(word))
+#else
+#define Factor float16_t
+#define Sums coopmat<float, gl_ScopeSubgroup, 16, 8, gl_MatrixUseAccumulator>
+#define FACTORS(word) unpackFloat2x16(word)
+#endif
+
+#define PUT_WORD(matrix, n, word) matrix[2 * n] = FACTORS(word).x, matrix[2 * n + 1] = FACTORS(word).y
 
 // Without loops, which would count against the unrolling of the caller's.
 Sums multiply_add(uvec4 left, uvec2 right, Sums sums) {
-    coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseA> a;
-    coopmat<float16_t, gl_ScopeSubgroup, 16, 8, gl_MatrixUseB> b;
+    coopmat<Factor, gl_ScopeSubgroup, 16, 16, gl_MatrixUseA> a;
+    coopmat<Factor, gl_ScopeSubgroup, 16, (8 + 8 * BFLOAT), gl_MatrixUseB> b;
     PUT_WORD(a, 0, left.x), PUT_WORD(a, 1, left.z), PUT_WORD(a, 2, left.y), PUT_WORD(a, 3, left.w);
     PUT_WORD(b, 0, right.x), PUT_WORD(b, 1, right.y);
+#if BFLOAT
+    // These are offered 16 columns wide only. The compiler drops the product of the eight that go unread.
+    PUT_WORD(b, 2, right.x), PUT_WORD(b, 3, right.y);
+    coopmat<float, gl_ScopeSubgroup, 16, 16, gl_MatrixUseAccumulator> c;
+    c[0] = c[2] = sums.x, c[1] = c[3] = sums.y, c[4] = c[6] = sums.z, c[5] = c[7] = sums.w;
+    c = coopMatMulAdd(a, b, c);
+    return vec4(c[0], c[1], c[4], c[5]);
+#else
     return coopMatMulAdd(a, b, sums);
+#endif
 }
 
 uint warp_or(uint bits) { return subgroupOr(bits); }
@@ -56,8 +82,8 @@ Sums multiply_add(uvec4 left, uvec2 right, Sums sums) {
         uvec4 rows = emulated_left[THREAD - SEAT + seat];
         for (uint i = 0; i < 4; i++) {
             uvec2 column = emulated_right[THREAD - LANE + 4 * (2 * SEAT + i % 2) + seat];
-            sums[i] += dot(unpackHalf2x16(rows[i / 2]), unpackHalf2x16(column.x));
-            sums[i] += dot(unpackHalf2x16(rows[i / 2 + 2]), unpackHalf2x16(column.y));
+            sums[i] += dot(widen_two(FACTOR_TYPE, rows[i / 2]), widen_two(FACTOR_TYPE, column.x));
+            sums[i] += dot(widen_two(FACTOR_TYPE, rows[i / 2 + 2]), widen_two(FACTOR_TYPE, column.y));
         }
     }
     return sums;

@@ -111,6 +111,8 @@ uint bf16_bits(float value) {
     return isnan(value) ? bits >> 16 | 0x40u : bits + 0x7fffu + (bits >> 16 & 1) >> 16;
 }
 
+uint bf16_bits(vec2 values) { return bf16_bits(values.x) | bf16_bits(values.y) << 16; }
+
 void store_float(uint type, Address at, float value) {
     if (type == TYPE_F32) {
         F32(at).v = value;
@@ -124,14 +126,10 @@ void store_float(uint type, Address at, float value) {
 // These two are of a 16-bit type, at an address aligned to all their values.
 void store_narrow2(uint type, Address at, vec2 values) {
     if (type == TYPE_F16) F16x2(at).v = f16vec2(values);
-    else U32(at).v = bf16_bits(values.x) | bf16_bits(values.y) << 16;
+    else U32(at).v = bf16_bits(values);
 }
 
 void store_narrow4(uint type, Address at, vec4 values) {
-    if (type == TYPE_F16) {
-        F16x4(at).v = f16vec4(values);
-    } else {
-        uvec4 bits = uvec4(bf16_bits(values.x), bf16_bits(values.y), bf16_bits(values.z), bf16_bits(values.w));
-        U32x2(at).v = bits.xz | bits.yw << 16;
-    }
+    if (type == TYPE_F16) F16x4(at).v = f16vec4(values);
+    else U32x2(at).v = uvec2(bf16_bits(values.xy), bf16_bits(values.zw));
 }

@@ -8,9 +8,6 @@ const uint DEPTH = 4;
 
 shared vec2 subgroup_sums[2 * COLUMNS][SUBGROUPS];
 
-// Aligned loads past the row's end repeat its last four, since loads that may not happen are not issued together.
-uint within_row(uint first) { return min(first, args.weights.shape.x - 4); }
-
 vec4 load_weights(Row row, uint first) {
     return ALIGNED ? load_float4(FORMAT, advance(row.body, within_row(first), BLOCK_BYTES)) : row_values(row, first);
 }

@@ -1,7 +1,7 @@
 // A product in tiles on matrix units. Weights never touch shared memory: each invocation loads whole units and decodes
 // them straight into its part of the left matrix. A sum does not care in which order it meets its terms, so each seat
 // of a quad may supply a different unit, as long as the activations (pack_columns.comp) follow the same order.
-#pragma variants FORMAT EMULATED
+#pragma variants FORMAT EMULATED BFLOAT
 #include "lib/kernel.glsl"
 #include "lib/arrival.glsl"
 #include "lib/fragments.glsl"
@@ -12,13 +12,11 @@ layout(constant_id = 21) const uint ROW_BLOCKS = 2;
 layout(constant_id = 22) const uint COLUMN_BLOCKS = 8;
 // How many of a step's runs pass through shared memory at once.
 layout(constant_id = 23) const uint STAGE_RUNS = 1;
-// Whether there are registers for the next step's quantised weights while this step's are in use.
-layout(constant_id = 24) const bool PREFETCH = false;
 // Whether several workgroups share each tile's steps.
-layout(constant_id = 25) const bool IN_PARTS = false;
-layout(constant_id = 26) const bool ACTIVATIONS_HANDED_OVER = false;
+layout(constant_id = 24) const bool IN_PARTS = false;
+layout(constant_id = 25) const bool ACTIVATIONS_HANDED_OVER = false;
 // The runs that an invocation takes in a *step* of the main loop, 2 or 4. With quantised weights, a step is a span.
-layout(constant_id = 27) const uint STEP_RUNS = 4;
+layout(constant_id = 26) const uint STEP_RUNS = 4;
 
 const uint STEP_VALUES = 64 * STEP_RUNS, STEP_STAGES = STEP_RUNS / STAGE_RUNS;
 
@@ -177,7 +175,7 @@ void main() {
     [[unroll]] for (uint i = 0; i < COPIES; i++) {
         uint piece = i * THREADS + THREAD;
         uvec3 offsets = own_column(tile, piece / COLUMN_PIECES % TILE_COLUMNS) * args.activations.stride.yzw;
-        copy_offsets[i] = offsets.x + offsets.y + offsets.z + piece % COLUMN_PIECES * 16;
+        copy_offsets[i] = offsets.x + offsets.y + offsets.z + packed_piece(piece % COLUMN_PIECES) * 16;
     }
     load_stage(first_step * STEP_STAGES);
     if (THREAD < TILE_COLUMNS) {

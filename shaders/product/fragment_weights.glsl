@@ -1,11 +1,14 @@
 // Brings a warp's weights into registers ahead of their use, and hands them out by the half of a run. The last step
 // fetches itself again: compilers shuffle the registers of a load that may not happen.
-// The includer defines ROW_BLOCKS, PREFETCH and the step's size.
+// The includer defines ROW_BLOCKS and the step's size.
 #include "product/decode_halves.glsl"
 
 Row rows[ROW_BLOCKS][2];
 
 #if QUANTISED
+
+// Whether there are registers for the next step's weights while this step's are in use.
+const bool PREFETCH = ROW_BLOCKS == 1;
 
 Unit held[ROW_BLOCKS][2], next[ROW_BLOCKS][2];
 
@@ -23,6 +26,9 @@ uvec4 weight_halves(uint i, uint which, uint step, uint r, uint run_half) {
     return decode_halves(held[i][which], 4 * step | SEAT, r, run_half);
 }
 
+// Which of a stage's packed activations meet the weights at `piece`, which counts by seat, half of a run, and run.
+uint packed_piece(uint piece) { return piece; }
+
 // Before run `r`, at the start of a stage.
 void fetch_before(uint r, uint next_step) {
     if (PREFETCH && r == 0) start_fetching(next_step);
@@ -35,16 +41,31 @@ void fetch_after(uint r, uint step, uint next_step) {
 
 #else
 
+// What a load costs goes by the cache lines that it touches, so a quad's lies in one. The first touches every sector
+// of its line, and then one request brings all of it.
+#if BLOCK_BYTES == 4
+const uint SEAT_STEP = 8, HALF_STEP = 32, HELD_RUNS = 1;
+// They are rounded only at their use, so that nothing waits for the load until then.
+#define Eight mat2x4
+Eight load_values(Row row, uint first) { return Eight(row_values(row, first), row_values(row, first + 4)); }
+uvec4 as_factors(Eight eight) { return to_halves(eight[0], eight[1]); }
+#else
+const uint SEAT_STEP = 16, HALF_STEP = 8, HELD_RUNS = 2 / ROW_BLOCKS;
+#define Eight uvec4
+Eight load_values(Row row, uint first) { return fetch_eight(row, first); }
+uvec4 as_factors(Eight eight) { return FACTOR_TYPE == FORMAT ? eight : as_halves(eight); }
+#endif
+
 // A span of floats would take too many registers.
-const uint HELD_RUNS = 2 / ROW_BLOCKS;
+Eight held[HELD_RUNS][2][ROW_BLOCKS][2];
 
-uvec4 held[HELD_RUNS][2][ROW_BLOCKS][2];
+// Activations are packed for a SEAT_STEP of 16.
+uint packed_piece(uint piece) { return SEAT_STEP == 16 ? piece : piece / 8 * 8 + piece % 2 * 4 + piece % 8 / 2; }
 
-// A quad's first load touches every sector of a cache line, so that one request brings all of it.
 void fetch_run(uint step, uint r) {
-    uint first = STEP_VALUES * step + 64 * r + 16 * SEAT;
     [[unroll]] for (uint run_half = 0; run_half < 2; run_half++) [[unroll]] for (uint n = 0; n < 2 * ROW_BLOCKS; n++) {
-        held[r % HELD_RUNS][run_half][n / 2][n % 2] = fetch_eight(rows[n / 2][n % 2], first + 8 * run_half);
+        uint first = STEP_VALUES * step + 64 * r + SEAT_STEP * SEAT + HALF_STEP * run_half;
+        held[r % HELD_RUNS][run_half][n / 2][n % 2] = load_values(rows[n / 2][n % 2], first);
     }
 }
 
@@ -55,7 +76,7 @@ void start_fetching(uint step) {
 void enter_step() {}
 
 uvec4 weight_halves(uint i, uint which, uint step, uint r, uint run_half) {
-    return as_halves(held[r % HELD_RUNS][run_half][i][which]);
+    return as_factors(held[r % HELD_RUNS][run_half][i][which]);
 }
 
 void fetch_before(uint r, uint next_step) {}

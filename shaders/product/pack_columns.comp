@@ -1,6 +1,7 @@
-// Prepares activations for matrix units: as f16, in the order in which they are multiplied, padded to whole spans.
+// Prepares activations for matrix units: in 16 bits, in the order of their use, padded to whole spans.
 // A column's factor undoes a scaling that keeps every value within f16's range.
 #include "lib/kernel.glsl"
+#include "lib/halves.glsl"
 #include "lib/runs.glsl"
 #include "product/columns.glsl"
 
@@ -9,27 +10,22 @@ layout(constant_id = 6) const uint RUN_ORDER = ADJACENT;
 layout(constant_id = 7) const uint KEPT = 2;
 // Quantised weights decode most cheaply as bytes 0 and 2 of a word, then bytes 1 and 3.
 layout(constant_id = 8) const bool EVENS_FIRST = true;
+layout(constant_id = 9) const uint PACKED_TYPE = TYPE_F16;
 
 // A span's pieces go by run, then by half of the run, then by unit.
 uint first_of(uint piece) {
     return RUN_VALUES * run_position(RUN_ORDER, piece / 32 * 4 + piece % 4, piece / 8 % 4) + piece / 4 % 2 * 8;
 }
 
-layout(buffer_reference, scalar, buffer_reference_align = 16) writeonly buffer Piece { f16vec4 low; f16vec4 high; };
-
 void store_piece(Address column, uint piece, mat2x4 values) {
     if (EVENS_FIRST) values = mat2x4(values[0].xzyw, values[1].xzyw);
-    if (PACKED_HANDED_OVER) {
-        uvec4 halves;
-        [[unroll]] for (uint i = 0; i < 4; i++) {
-            halves[i] = packHalf2x16(i % 2 == 0 ? values[i / 2].xy : values[i / 2].zw);
-        }
-        HandedU32x4(advance(column, piece, 16)).v = min(halves, NOT_YET - 1);
-        return;
+    uvec4 words;
+    [[unroll]] for (uint i = 0; i < 4; i++) {
+        words[i] = narrow_two(PACKED_TYPE, i % 2 == 0 ? values[i / 2].xy : values[i / 2].zw);
     }
-    Piece at = Piece(advance(column, piece, 16));
-    at.low = f16vec4(values[0]);
-    at.high = f16vec4(values[1]);
+    Address at = advance(column, piece, 16);
+    if (PACKED_HANDED_OVER) HandedU32x4(at).v = min(words, NOT_YET - 1);
+    else U32x4(at).v = words;
 }
 
 void main() {

@@ -87,6 +87,9 @@ bool awaits(uint which) { return (FLAGS & which) != 0; }
 
 uint pair_count() { return GATED ? args.weights.shape.y : ceil_div(args.weights.shape.y, 2); }
 
+// Aligned loads past the row's end repeat its last four, since loads that may not happen are not issued together.
+uint within_row(uint first) { return min(first, args.weights.shape.x - 4); }
+
 // The second may lie past the last row.
 uvec2 rows_of(uint pair) {
     if (GATED) return uvec2(pair);

@@ -4,7 +4,7 @@
 uvec4 load_raw(uint type, bool aligned, Address line, uint first) {
     uint length = args.weights.shape.x, bytes = float_bytes(type);
     if (aligned) {
-        Address at = advance(line, RAGGED ? min(first, length - 4) : first, bytes);
+        Address at = advance(line, RAGGED ? within_row(first) : first, bytes);
         return bytes == 4 ? U32x4(at).v : U32x2(at).v.xyxy;
     }
     uvec4 raw;

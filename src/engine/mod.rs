@@ -76,6 +76,7 @@ impl Engine {
         engine.target.codebooks = engine.executor.lock().allocate(codebooks.len() as u64)?;
         engine.write(engine.target.codebooks.address, &codebooks)?;
         engine.target.matrices = target::best_matrices(&engine)?;
+        engine.target.bfloat_fragments = target::has_bfloat_fragments(&engine)?;
         Ok(engine)
     }
 

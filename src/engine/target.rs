@@ -10,6 +10,7 @@ use crate::vulkan::{Device, MatrixShape};
 
 /// What the fragment kernels are sized for.
 const FRAGMENT_SHARED_BYTES: u32 = 48 << 10;
+const FRAGMENT_SHAPE: MatrixShape = MatrixShape { m: 16, n: 8, k: 16 };
 
 /// Without matrices and codebooks, which need a working engine.
 pub fn describe(device: &Device, counters: Region) -> Target {
@@ -23,6 +24,7 @@ pub fn describe(device: &Device, counters: Region) -> Target {
         max_rounds: device.adapter.max_rounds().map_or(u64::MAX, |rounds| u64::from(rounds) * 3 / 4),
         integer_dot: capabilities.integer_dot && device.settings.integer_dot,
         matrices: Matrices::None,
+        bfloat_fragments: false,
         clock_nanoseconds: capabilities.shader_clock(),
         fusion: device.settings.fusion,
         handover: device.adapter.starts_dispatches_in_order() && device.settings.handover,
@@ -41,8 +43,16 @@ pub fn best_matrices(engine: &Engine) -> Result<Matrices> {
     let largest = usable.max_by_key(|shape| shape.m * shape.n * shape.k);
     let Some(&MatrixShape { m, n, k }) = largest else { return Ok(Matrices::None) };
     let suits = width == 32 && engine.target().shared_bytes >= FRAGMENT_SHARED_BYTES;
-    let candidate = engine.settings().fragments && suits && shapes.contains(&MatrixShape { m: 16, n: 8, k: 16 });
-    Ok(if candidate && has_known_layout(engine)? { Matrices::Fragments } else { Matrices::Opaque { m, n, k } })
+    let candidate = engine.settings().fragments && suits && shapes.contains(&FRAGMENT_SHAPE);
+    Ok(if candidate && has_known_layout(engine, false)? { Matrices::Fragments } else { Matrices::Opaque { m, n, k } })
+}
+
+/// Of an engine whose matrices are chosen.
+pub fn has_bfloat_fragments(engine: &Engine) -> Result<bool> {
+    // Drivers offer these 16 columns wide only.
+    let offered = engine.adapter().capabilities.bfloat_matrix_shapes.contains(&MatrixShape { n: 16, ..FRAGMENT_SHAPE });
+    let wanted = engine.settings().bfloat_matrices && engine.target().has_fragments();
+    Ok(wanted && (engine.target().emulates() || offered && has_known_layout(engine, true)?))
 }
 
 /// Kernels move matrices in pieces of eight halves, and give a subgroup's invocations equal shares of a result's rows,
@@ -52,10 +62,11 @@ fn divides_evenly(&MatrixShape { m, n, k }: &MatrixShape, subgroup_size: u32) ->
 }
 
 /// Whether a product laid out as `shaders/lib/fragments.glsl` assumes comes out right.
-fn has_known_layout(engine: &Engine) -> Result<bool> {
+fn has_known_layout(engine: &Engine, bfloat: bool) -> Result<bool> {
     let verdict = engine.allocate(4, Placement::Host)?;
     let mut emitter = Emitter::new(engine.target());
-    let probe = emitter.dispatch(Kernel::new(Shader::FragmentsProbe, 32), 1, Arguments::new().writes(verdict.region()));
+    let kernel = Kernel::new(Shader::FragmentsProbe { bfloat }, 32);
+    let probe = emitter.dispatch(kernel, 1, Arguments::new().writes(verdict.region()));
     probe.map_err(|reason| Error::Invalid(format!("cannot try the matrix units: {reason}")))?;
     match engine.run(Plan::schedule(emitter)) {
         Err(Error::Pipeline { .. }) => return Ok(false),

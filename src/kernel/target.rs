@@ -32,6 +32,8 @@ pub struct Target {
     pub max_rounds: u64,
     pub integer_dot: bool,
     pub matrices: Matrices,
+    /// Whether fragments may hold bf16 as well as f16.
+    pub bfloat_fragments: bool,
     /// The length of a tick, if shaders can read a clock.
     pub clock_nanoseconds: Option<f32>,
     /// Whether neighbouring ops may share a kernel.

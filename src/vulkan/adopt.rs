@@ -129,6 +129,7 @@ unsafe fn enabled_features<'a>(info: &vk::DeviceCreateInfo) -> FeatureChain<'a> 
             dot: find(info).unwrap_or(on.dot),
             subgroup: find(info).unwrap_or(on.subgroup),
             matrix: find(info).unwrap_or_default(),
+            bfloat: find(info).unwrap_or_default(),
             clock: find(info).unwrap_or_default(),
             priority: find(info).unwrap_or_default(),
             statistics: find(info).unwrap_or_default(),

@@ -4,14 +4,15 @@ use std::ffi::CStr;
 
 use ash::{amd, ext, khr, nv, vk};
 
-use super::Kind;
 use super::instance::Instance;
+use super::{Kind, bfloat16};
 
 /// The width that the kernels are tuned for.
 const PREFERRED_SUBGROUP_SIZE: u32 = 32;
 
 /// Turned on wherever they are offered.
-const OPTIONAL_EXTENSIONS: [&CStr; 8] = [
+const OPTIONAL_EXTENSIONS: [&CStr; 9] = [
+    bfloat16::NAME,
     ext::memory_budget::NAME,
     ext::memory_priority::NAME,
     ext::subgroup_size_control::NAME,
@@ -22,7 +23,7 @@ const OPTIONAL_EXTENSIONS: [&CStr; 8] = [
     khr::shader_integer_dot_product::NAME,
 ];
 
-/// A subgroup's product of an `m` x `k` and a `k` x `n` matrix of f16, summed in f32.
+/// A subgroup's product of an `m` x `k` and a `k` x `n` matrix of 16-bit floats, summed in f32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MatrixShape {
     pub m: u32,
@@ -40,7 +41,9 @@ pub struct Capabilities {
     pub push_bytes: u32,
     pub cores: u32,
     pub integer_dot: bool,
+    /// Of f16.
     pub matrix_shapes: Vec<MatrixShape>,
+    pub bfloat_matrix_shapes: Vec<MatrixShape>,
     pub(super) max_allocation: u64,
     pub(super) nanoseconds_per_tick: f32,
     pub(super) pins_subgroup_size: bool,
@@ -79,6 +82,8 @@ pub struct Features {
     memory_model_device_scope: bool,
     integer_dot: bool,
     matrices: bool,
+    bfloat16: bool,
+    bfloat_matrices: bool,
     clock: bool,
     subgroup_size_control: bool,
     pub full_subgroups: bool,
@@ -98,6 +103,7 @@ pub struct FeatureChain<'a> {
     pub v12: vk::PhysicalDeviceVulkan12Features<'a>,
     pub dot: vk::PhysicalDeviceShaderIntegerDotProductFeatures<'a>,
     pub matrix: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'a>,
+    pub bfloat: bfloat16::Features,
     pub clock: vk::PhysicalDeviceShaderClockFeaturesKHR<'a>,
     pub subgroup: vk::PhysicalDeviceSubgroupSizeControlFeatures<'a>,
     pub priority: vk::PhysicalDeviceMemoryPriorityFeaturesEXT<'a>,
@@ -131,6 +137,7 @@ impl FeatureChain<'_> {
         chain!(head.push_next(&mut self.v11).push_next(&mut self.v12), extensions,
             khr::shader_integer_dot_product::NAME => self.dot,
             khr::cooperative_matrix::NAME => self.matrix,
+            bfloat16::NAME => self.bfloat,
             khr::shader_clock::NAME => self.clock,
             ext::subgroup_size_control::NAME => self.subgroup,
             ext::memory_priority::NAME => self.priority,
@@ -149,7 +156,7 @@ impl FeatureChain<'_> {
         ]
     }
 
-    fn optional<'a>(&'a mut self, ours: &'a mut Features) -> [(&'a mut bool, &'a mut vk::Bool32); 15] {
+    fn optional<'a>(&'a mut self, ours: &'a mut Features) -> [(&'a mut bool, &'a mut vk::Bool32); 17] {
         [
             (&mut ours.int16, &mut self.core.shader_int16),
             (&mut ours.int8, &mut self.v12.shader_int8),
@@ -158,6 +165,8 @@ impl FeatureChain<'_> {
             (&mut ours.memory_model_device_scope, &mut self.v12.vulkan_memory_model_device_scope),
             (&mut ours.integer_dot, &mut self.dot.shader_integer_dot_product),
             (&mut ours.matrices, &mut self.matrix.cooperative_matrix),
+            (&mut ours.bfloat16, &mut self.bfloat.scalars),
+            (&mut ours.bfloat_matrices, &mut self.bfloat.matrices),
             (&mut ours.clock, &mut self.clock.shader_device_clock),
             (&mut ours.subgroup_size_control, &mut self.subgroup.subgroup_size_control),
             (&mut ours.full_subgroups, &mut self.subgroup.compute_full_subgroups),
@@ -276,6 +285,8 @@ impl Capabilities {
         let fast_dot = dot.integer_dot_product4x8_bit_packed_signed_accelerated != vk::FALSE || kind == Kind::Cpu;
         let has_matrices =
             features.matrices && features.float16 && features.memory_model && features.memory_model_device_scope;
+        let has_bfloats = features.bfloat16 && features.bfloat_matrices && features.int16;
+        let shapes = |usable, factors| if usable { matrix_shapes(instance, device, factors) } else { Vec::new() };
         let max_buffer = if buffers.max_buffer_size == 0 { u64::MAX } else { buffers.max_buffer_size };
         Ok(Self {
             subgroup_size,
@@ -285,7 +296,8 @@ impl Capabilities {
             push_bytes: limits.max_push_constants_size,
             cores: properties.cores(kind),
             integer_dot: features.integer_dot && fast_dot,
-            matrix_shapes: if has_matrices { matrix_shapes(instance, device) } else { Vec::new() },
+            matrix_shapes: shapes(has_matrices, vk::ComponentTypeKHR::FLOAT16),
+            bfloat_matrix_shapes: shapes(has_matrices && has_bfloats, bfloat16::COMPONENT_TYPE),
             max_allocation: v11.max_memory_allocation_size.min(max_buffer),
             nanoseconds_per_tick: limits.timestamp_period,
             pins_subgroup_size,
@@ -295,14 +307,14 @@ impl Capabilities {
     }
 }
 
-fn matrix_shapes(instance: &Instance, device: vk::PhysicalDevice) -> Vec<MatrixShape> {
+fn matrix_shapes(instance: &Instance, device: vk::PhysicalDevice, factors: vk::ComponentTypeKHR) -> Vec<MatrixShape> {
     let functions = khr::cooperative_matrix::Instance::new(&instance.entry, &instance.raw);
     // SAFETY: the device has the extension.
     let offered = unsafe { functions.get_physical_device_cooperative_matrix_properties(device) }.unwrap_or_default();
-    let (half, single) = (vk::ComponentTypeKHR::FLOAT16, vk::ComponentTypeKHR::FLOAT32);
+    let sums = vk::ComponentTypeKHR::FLOAT32;
     offered
         .iter()
-        .filter(|offer| [offer.a_type, offer.b_type, offer.c_type, offer.result_type] == [half, half, single, single])
+        .filter(|offer| [offer.a_type, offer.b_type, offer.c_type, offer.result_type] == [factors, factors, sums, sums])
         .filter(|offer| offer.scope == vk::ScopeKHR::SUBGROUP && offer.saturating_accumulation == vk::FALSE)
         .map(|offer| MatrixShape { m: offer.m_size, n: offer.n_size, k: offer.k_size })
         .collect()

@@ -5,6 +5,7 @@
 
 mod adapter;
 mod adopt;
+mod bfloat16;
 mod buffer;
 mod capabilities;
 mod commands;

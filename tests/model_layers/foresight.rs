@@ -32,6 +32,7 @@ const H100: Target = Target {
     max_rounds: u64::MAX,
     integer_dot: true,
     matrices: Matrices::Fragments,
+    bfloat_fragments: true,
     clock_nanoseconds: None,
     fusion: true,
     handover: true,

@@ -26,7 +26,7 @@ pub fn first_adapter() -> Adapter {
 pub fn use_fragments(target: &mut Target, cores: u32) {
     target.cores = cores;
     if !target.has_fragments() {
-        target.matrices = Matrices::EmulatedFragments;
+        (target.matrices, target.bfloat_fragments) = (Matrices::EmulatedFragments, true);
     }
 }
 

@@ -5,8 +5,9 @@ use half::f16;
 
 use super::{Rig, assert_close, node};
 
-/// Squared errors from rounding operands: to int8, to f16, and not at all.
+/// Squared errors from rounding operands: to int8, to bf16, to f16, and not at all.
 pub const INTEGERS: f64 = 1e-4;
+pub const BFLOATS: f64 = 2e-5;
 pub const HALVES: f64 = 1e-6;
 pub const FLOATS: f64 = 1e-10;
 

@@ -13,13 +13,19 @@ pub const STRETCH_BYTES: u64 = 192;
 /// Room for a column's factor. Columns are padded to a multiple of it too, so that each starts on a cache line.
 const FACTOR_BYTES: u64 = 128;
 
-/// The activations as `pack_columns.comp` leaves them, published where it can be if the product `hands_over`.
-pub fn as_halves(product: &mut Product, hands_over: bool, out: &mut Emitter) -> Result<Tensor, Declined> {
+/// The activations as `pack_columns.comp` leaves them, in the 16-bit type `narrow`. They are published where they can
+/// be, if the product `hands_over`.
+pub fn as_halves(
+    product: &mut Product,
+    narrow: DType,
+    hands_over: bool,
+    out: &mut Emitter,
+) -> Result<Tensor, Declined> {
     let values = product.activations.shape[0].next_multiple_of(SPAN_VALUES);
     // The compiler keeps an array of three in memory.
     let kept = (values / 8).div_ceil(threads(values, out.target).into()).next_power_of_two().min(4);
     let dtype = product.weights.dtype;
-    let constants = &[dtype.storage().run_order as u64, kept, dtype.is_quantised().into()];
+    let constants = &[dtype.storage().run_order as u64, kept, dtype.is_quantised().into(), narrow as u64];
     Packing { shader: Shader::PackColumns, constants, values, bytes: 2 * values, hands_over }.derive(product, out)
 }
 

@@ -2,7 +2,8 @@
 //! `shaders/product/staged_tiles.glsl` is the other side of this file.
 
 use super::grid::Grid;
-use super::{Launch, Product, columns, tiles};
+use super::{Launch, Product, Stage, columns, tiles};
+use crate::graph::DType;
 use crate::kernel::{Matrices, Shader, Target};
 use crate::ops::format::SPAN_VALUES;
 use crate::ops::{Declined, Emitter, has_f32x4_rows};
@@ -94,10 +95,14 @@ pub fn is_too_small(product: &Product, target: &Target) -> bool {
 
 pub fn launch(product: &mut Product, out: &mut Emitter) -> Result<Launch, Declined> {
     let (format, arithmetic) = (product.weights.dtype, Arithmetic::choose(product, out.target));
+    if arithmetic == Arithmetic::Floats && out.target.matrices != Matrices::None {
+        // Siblings on matrix units are done long before it.
+        product.stage = Stage::default();
+    }
     let tiling = Tiling::choose(arithmetic, product, out.target).ok_or(Declined("no tile fits shared memory"))?;
     let (shader, activations, own_constants) = match arithmetic {
         Arithmetic::Matrices(shape) => {
-            (Shader::MatrixTiles { format }, columns::as_halves(product, false, out)?, shape.into())
+            (Shader::MatrixTiles { format }, columns::as_halves(product, DType::F16, false, out)?, shape.into())
         }
         Arithmetic::Integers => (Shader::IntegerTiles { format }, columns::as_integers(product, out)?, Vec::new()),
         Arithmetic::Floats => {

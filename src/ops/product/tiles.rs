@@ -7,22 +7,26 @@ use crate::kernel::{Shader, Target};
 use crate::ops::format::SPAN_VALUES;
 use crate::ops::{Declined, Emitter};
 
-/// F32 weights with no more rows than this may be a router's, whose near ties turn on their last bits.
-const MOST_UNROUNDED_ROWS: u64 = 512;
+/// F32 weights with fewer rows are cheap anyway, and often gates that a model keeps in F32 on purpose.
+const FEWEST_ROUNDED_ROWS: u64 = 128;
 
 /// Matrix units round the weights to f16. That suits a model's weights, but not any value that F32 or BF16 can hold.
 pub fn suits_matrices(product: &Product) -> bool {
     let Tensor { dtype, is_weight, shape, .. } = product.weights;
     let fits_f16 = match dtype {
-        DType::F32 => is_weight && shape[1] > MOST_UNROUNDED_ROWS,
+        DType::F32 => is_weight && shape[1] >= FEWEST_ROUNDED_ROWS,
         DType::BF16 => is_weight,
         _ => true,
     };
     fits_f16 && !product.exact
 }
 
+fn multiplies_bfloats(product: &Product, target: &Target) -> bool {
+    target.bfloat_fragments && product.weights.dtype == DType::BF16 && !product.exact
+}
+
 pub fn uses_fragments(product: &Product, target: &Target) -> bool {
-    target.has_fragments() && suits_matrices(product)
+    multiplies_bfloats(product, target) || (target.has_fragments() && suits_matrices(product))
 }
 
 pub fn launch(product: &mut Product, out: &mut Emitter) -> Result<Launch, Declined> {
@@ -42,10 +46,9 @@ struct Tiling {
     column_blocks: u64,
     warps: u64,
     stage_runs: u64,
-    prefetch: bool,
     step_runs: u64,
-    /// Whether the kernel is brief enough to gain from starting before its activations are packed.
-    brief: bool,
+    /// Whether it may start before its activations are packed, which only a brief kernel gains from.
+    hands_over: bool,
 }
 
 impl Tiling {
@@ -56,7 +59,7 @@ impl Tiling {
         // Floats cost nothing to decode twice, so a small product gets more workgroups from tiles half as wide.
         let may_halve = product.weights.dtype.is_float() && usual.row_blocks > 1 && product.routing.is_none();
         if may_halve && !usual.grid().fills_registers(product, target) {
-            Self { brief: true, ..Self::up_to(MOST_COLUMNS / 2, columns, product, target) }
+            Self { hands_over: true, ..Self::up_to(MOST_COLUMNS / 2, columns, product, target) }
         } else {
             usual
         }
@@ -84,8 +87,8 @@ impl Tiling {
         // Floats have no units to go by, and in a longer step the compiler runs out of registers.
         let step_runs = if product.weights.dtype.is_float() && !narrow { 2 } else { 4 };
         let stage_runs = stage_runs.min(step_runs);
-        let brief = column_blocks <= MOST_HANDOVER_BLOCKS && (narrow || routed);
-        let with = |warps| Self { row_blocks, column_blocks, warps, stage_runs, prefetch: narrow, step_runs, brief };
+        let hands_over = column_blocks <= MOST_HANDOVER_BLOCKS && (narrow || routed);
+        let with = |warps| Self { row_blocks, column_blocks, warps, stage_runs, step_runs, hands_over };
         // More warps to a workgroup read the activations less often, as long as there is still work for every core.
         let choices: &[u64] = match (narrow, routed || column_tiles == 1) {
             _ if emulated => return with(2),
@@ -110,14 +113,14 @@ impl Tiling {
 
 fn fragments(product: &mut Product, out: &mut Emitter) -> Result<Launch, Declined> {
     let tiling = Tiling::choose(product, out.target);
-    let Tiling { row_blocks, column_blocks, warps, stage_runs, prefetch, step_runs, brief: hands_over } = tiling;
-    let packed = columns::as_halves(product, hands_over, out)?;
+    let Tiling { row_blocks, column_blocks, warps, stage_runs, step_runs, hands_over } = tiling;
+    let bfloat = multiplies_bfloats(product, out.target);
+    let packed = columns::as_halves(product, if bfloat { DType::BF16 } else { DType::F16 }, hands_over, out)?;
 
     let emulated = out.target.emulates();
-    let shader = Shader::FragmentTiles { format: product.weights.dtype, emulated };
+    let shader = Shader::FragmentTiles { format: product.weights.dtype, emulated, bfloat };
     let launch = tiling.grid().launch(product, shader, 32 * warps as u32, out)?;
     let (in_parts, awaits) = (launch.parts > 1, out.is_published(packed.region()));
-    let constants =
-        vec![row_blocks, column_blocks, stage_runs, prefetch.into(), in_parts.into(), awaits.into(), step_runs];
+    let constants = vec![row_blocks, column_blocks, stage_runs, in_parts.into(), awaits.into(), step_runs];
     Ok(Launch { constants, activations: packed, hands_over, ..launch })
 }

@@ -122,6 +122,7 @@ struct Fuser<'a> {
 pub fn steps(graph: &Graph, flow: &Flow, target: &Target, as_if: Option<Batch>) -> Vec<Step> {
     let nodes = graph.nodes.as_slice();
     let mut steps: Vec<Step> = nodes.iter().map(Step::of).collect();
+    router::keep_scores_exact(&mut steps, nodes, flow);
     share_stages(&mut steps, flow);
     let mut fuser = Fuser { nodes, flow, target, as_if, steps, merged_into: (0..nodes.len()).collect() };
     // First, or the products would take the cache writes.

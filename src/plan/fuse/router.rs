@@ -4,6 +4,7 @@ use super::chains::is_all_of;
 use super::{Fuser, Step};
 use crate::graph::{Binary, DType, Node, Op, Real, Tensor};
 use crate::ops::experts::Choice;
+use crate::plan::flow::Flow;
 
 /// A choice in the making, and the nodes besides the sort that it stands for.
 struct Router {
@@ -25,6 +26,18 @@ fn is_plain_soft_max(node: &Node) -> bool {
 
 fn is_dense(tensor: &Tensor, shape: [u64; 4]) -> bool {
     (tensor.dtype, tensor.shape) == (DType::F32, shape) && tensor.is_contiguous() && tensor.has_rows_aligned_to(4)
+}
+
+/// Rounds no F32 weights whose product is sorted before it meets another: a near tie turns on their last bits.
+pub fn keep_scores_exact(steps: &mut [Step], nodes: &[Node], flow: &Flow) {
+    let mut leads_to_sort = vec![false; nodes.len()];
+    for (index, step) in steps.iter_mut().enumerate().rev() {
+        let is_sorted = flow.readers(index).iter().any(|&reader| leads_to_sort[reader]);
+        match step {
+            Step::Product(product) => product.exact |= is_sorted && product.weights.dtype == DType::F32,
+            _ => leads_to_sort[index] = is_sorted || matches!(nodes[index].op, Op::Argsort { .. } | Op::TopK),
+        }
+    }
 }
 
 impl Fuser<'_> {
