@@ -42,31 +42,34 @@ fn without_bf16_matrices_such_weights_become_f16() {
     check_product_with(&mut rig, weights, 7, false, HALVES);
 }
 
+/// With more rows than a router has.
 #[test]
-fn f32_weights_in_tiles_and_a_few_rows_unrounded() {
-    for ([length, rows, columns], tolerance) in
-        [([132, 130, 9], HALVES), ([133, 130, 33], HALVES), ([132, 127, 9], 1e-12)]
-    {
+fn f32_weights_in_tiles() {
+    for (length, columns) in [(132, 9), (133, 33)] {
         let mut rig = Rig::with_fragments(1);
-        let weights = rig.weights(DType::F32, [length, rows, 1, 1]);
-        check_product_with(&mut rig, weights, columns, true, tolerance);
+        let weights = rig.weights(DType::F32, [length, 1030, 1, 1]);
+        check_product_with(&mut rig, weights, columns, true, HALVES);
     }
 }
 
 #[test]
-fn a_routers_f32_weights_are_not_rounded() {
-    let mut rig = Rig::with_fragments(1);
-    let (weights, input) = (rig.weights(DType::F32, [132, 256, 1, 1]), rig.random(DType::F32, [132, 9, 1, 1]));
-    let [logits, scores, order] = [DType::F32, DType::F32, DType::I32].map(|dtype| rig.tensor(dtype, [256, 9, 1, 1]));
-    rig.compute(&[
-        node(Op::MatMul { exact: false }, logits, &[weights, input]),
-        node(Op::SoftMax { scale: Real::new(1.0), max_bias: Real::new(0.0) }, scores, &[logits]),
-        node(Op::Argsort { descending: true }, order, &[scores]),
-    ]);
+fn a_routers_f32_weights_are_not_rounded_wherever_the_graph_is_split() {
+    for (experts, split) in [(256, 1), (1024, 2), (256, 3), (1030, 3)] {
+        let mut rig = Rig::with_fragments(1);
+        let (weights, input) = (rig.weights(DType::F32, [132, experts, 1, 1]), rig.random(DType::F32, [132, 9, 1, 1]));
+        let [logits, scores, order] =
+            [DType::F32, DType::F32, DType::I32].map(|dtype| rig.tensor(dtype, [experts, 9, 1, 1]));
+        let router = [
+            node(Op::MatMul { exact: false }, logits, &[weights, input]),
+            node(Op::SoftMax { scale: Real::new(1.0), max_bias: Real::new(0.0) }, scores, &[logits]),
+            node(Op::Argsort { descending: true }, order, &[scores]),
+        ];
+        rig.compute(&router[..split]);
 
-    let (rows, columns) = (rows_of(&mut rig, &weights), rows_of(&mut rig, &input));
-    let expected = columns.iter().flat_map(|column| rows.iter().map(|row| dot(row, column) as f32));
-    assert_close(&rig.floats(&logits), &Vec::from_iter(expected), FLOATS);
+        let (rows, columns) = (rows_of(&mut rig, &weights), rows_of(&mut rig, &input));
+        let expected = columns.iter().flat_map(|column| rows.iter().map(|row| dot(row, column) as f32));
+        assert_close(&rig.floats(&logits), &Vec::from_iter(expected), FLOATS);
+    }
 }
 
 #[test]

@@ -80,7 +80,7 @@ fn products_on_matrices() {
     let Some(mut rig) = on_matrices(4) else { return };
     check_product(&mut rig, DType::Q4_K, [1024, 70, 35], true, HALVES);
     check_routed_product(&mut rig, DType::F16, [72, 34, 19], HALVES);
-    let weights = rig.weights(DType::F32, [132, 514, 1, 1]);
+    let weights = rig.weights(DType::F32, [132, 1030, 1, 1]);
     check_product_with(&mut rig, weights, 19, true, HALVES);
 }
 

@@ -44,11 +44,22 @@ uvec4 decode_halves(Unit raw, uint unit, uint r, uint run_half) {
 #endif
 }
 
+#elif BLOCK_BYTES == 4
+
+// They are rounded only at their use, so that nothing waits for the load until then.
+#define Eight mat2x4
+
+// Eight values from `first`, a multiple of 8. Those past the row's end are zero.
+Eight fetch_eight(Row row, uint first) { return Eight(row_values(row, first), row_values(row, first + 4)); }
+
+uvec4 as_halves(Eight eight) { return to_halves(eight[0], eight[1]); }
+
 #else
 
-// Eight values from `first`, a multiple of 8, in 16 bits each. Those past the row's end repeat others, or are zero.
-uvec4 fetch_eight(Row row, uint first) {
-    if (FORMAT == TYPE_F32) return to_halves(row_values(row, first), row_values(row, first + 4));
+#define Eight uvec4
+
+// The same in 16 bits each. Those past the row's end repeat others.
+Eight fetch_eight(Row row, uint first) {
     // Not as a read-only Chunk, with which tiles take 4% longer.
     if (ALIGNED) return U32x4(advance(row.body, RAGGED ? min(first, row.blocks - 8) : first, 2)).v;
     uvec4 bits = uvec4(0);
@@ -58,7 +69,7 @@ uvec4 fetch_eight(Row row, uint first) {
     return bits;
 }
 
-uvec4 as_halves(uvec4 bits) {
+uvec4 as_halves(Eight bits) {
     return FORMAT != TYPE_BF16 ? bits : to_halves(widen_four(FORMAT, bits.xy), widen_four(FORMAT, bits.zw));
 }
 

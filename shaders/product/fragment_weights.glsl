@@ -45,15 +45,14 @@ void fetch_after(uint r, uint step, uint next_step) {
 // of its line, and then one request brings all of it.
 #if BLOCK_BYTES == 4
 const uint SEAT_STEP = 8, HALF_STEP = 32, HELD_RUNS = 1;
-// They are rounded only at their use, so that nothing waits for the load until then.
-#define Eight mat2x4
-Eight load_values(Row row, uint first) { return Eight(row_values(row, first), row_values(row, first + 4)); }
-uvec4 as_factors(Eight eight) { return to_halves(eight[0], eight[1]); }
 #else
 const uint SEAT_STEP = 16, HALF_STEP = 8, HELD_RUNS = 2 / ROW_BLOCKS;
-#define Eight uvec4
-Eight load_values(Row row, uint first) { return fetch_eight(row, first); }
-uvec4 as_factors(Eight eight) { return FACTOR_TYPE == FORMAT ? eight : as_halves(eight); }
+#endif
+
+#if BFLOAT
+uvec4 as_factors(Eight eight) { return eight; }
+#else
+uvec4 as_factors(Eight eight) { return as_halves(eight); }
 #endif
 
 // A span of floats would take too many registers.
@@ -65,7 +64,7 @@ uint packed_piece(uint piece) { return SEAT_STEP == 16 ? piece : piece / 8 * 8 +
 void fetch_run(uint step, uint r) {
     [[unroll]] for (uint run_half = 0; run_half < 2; run_half++) [[unroll]] for (uint n = 0; n < 2 * ROW_BLOCKS; n++) {
         uint first = STEP_VALUES * step + 64 * r + SEAT_STEP * SEAT + HALF_STEP * run_half;
-        held[r % HELD_RUNS][run_half][n / 2][n % 2] = load_values(rows[n / 2][n % 2], first);
+        held[r % HELD_RUNS][run_half][n / 2][n % 2] = fetch_eight(rows[n / 2][n % 2], first);
     }
 }
 

@@ -50,7 +50,7 @@ void store_row(uint turn, uint line, uint span, uint step) {
 
 #else
 
-uvec4 held_rows[ROW_TURNS];
+Eight held_rows[ROW_TURNS];
 
 void load_row(uint turn, uint span, uint step) {
     held_rows[turn] = fetch_eight(rows[turn], span * SPAN_VALUES + step * 64 + THREAD % 8 * 8);

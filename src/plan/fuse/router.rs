@@ -6,6 +6,9 @@ use crate::graph::{Binary, DType, Node, Op, Real, Tensor};
 use crate::ops::experts::Choice;
 use crate::plan::flow::Flow;
 
+/// F32 weights with more rows are taken for a router's only where the sort is in sight.
+const MOST_EXPERTS: u64 = 1024;
+
 /// A choice in the making, and the nodes besides the sort that it stands for.
 struct Router {
     choice: Choice,
@@ -28,14 +31,22 @@ fn is_dense(tensor: &Tensor, shape: [u64; 4]) -> bool {
     (tensor.dtype, tensor.shape) == (DType::F32, shape) && tensor.is_contiguous() && tensor.has_rows_aligned_to(4)
 }
 
-/// Rounds no F32 weights whose product is sorted before it meets another: a near tie turns on their last bits.
+/// Rounds no F32 weights whose product may be sorted before it meets another: a near tie turns on their last bits.
 pub fn keep_scores_exact(steps: &mut [Step], nodes: &[Node], flow: &Flow) {
-    let mut leads_to_sort = vec![false; nodes.len()];
-    for (index, step) in steps.iter_mut().enumerate().rev() {
-        let is_sorted = flow.readers(index).iter().any(|&reader| leads_to_sort[reader]);
+    // For each node, up to how many rows a product that feeds it counts as scores.
+    let mut most_scores = vec![0; nodes.len()];
+    for (index, (step, node)) in steps.iter_mut().zip(nodes).enumerate().rev() {
+        let most = match (node.op, flow.readers(index)) {
+            (Op::Argsort { .. } | Op::TopK, _) => u64::MAX,
+            // The host may have split the graph ahead of the sort.
+            (_, []) if node.dst.dtype == DType::F32 => MOST_EXPERTS,
+            (_, readers) => readers.iter().map(|&reader| most_scores[reader]).max().unwrap_or(0),
+        };
         match step {
-            Step::Product(product) => product.exact |= is_sorted && product.weights.dtype == DType::F32,
-            _ => leads_to_sort[index] = is_sorted || matches!(nodes[index].op, Op::Argsort { .. } | Op::TopK),
+            Step::Product(product) => {
+                product.exact |= product.weights.dtype == DType::F32 && product.weights.shape[1] <= most;
+            }
+            _ => most_scores[index] = most,
         }
     }
 }
