@@ -2,7 +2,7 @@
 
 mod support;
 
-use ggml_vk::graph::{DType, Op, Real};
+use ggml_vk::graph::{DType, Op, Real, Tensor};
 use half::bf16;
 use support::reference::{
     BFLOATS, FLOATS, HALVES, INTEGERS, check_attention, check_masked_attention, check_product, check_product_with,
@@ -65,11 +65,28 @@ fn a_routers_f32_weights_are_not_rounded_wherever_the_graph_is_split() {
             node(Op::Argsort { descending: true }, order, &[scores]),
         ];
         rig.compute(&router[..split]);
-
-        let (rows, columns) = (rows_of(&mut rig, &weights), rows_of(&mut rig, &input));
-        let expected = columns.iter().flat_map(|column| rows.iter().map(|row| dot(row, column) as f32));
-        assert_close(&rig.floats(&logits), &Vec::from_iter(expected), FLOATS);
+        assert_product(&mut rig, [logits, weights, input], FLOATS);
     }
+}
+
+/// Its result meets another product, so it cannot be taken for a router's.
+#[test]
+fn a_few_rows_of_f32_weights_are_not_rounded() {
+    let mut rig = Rig::with_fragments(1);
+    let (weights, input) = (rig.weights(DType::F32, [132, 127, 1, 1]), rig.random(DType::F32, [132, 9, 1, 1]));
+    let next_weights = rig.weights(DType::F32, [127, 4, 1, 1]);
+    let [gates, next] = [127, 4].map(|rows| rig.tensor(DType::F32, [rows, 9, 1, 1]));
+    rig.compute(&[
+        node(Op::MatMul { exact: false }, gates, &[weights, input]),
+        node(Op::MatMul { exact: false }, next, &[next_weights, gates]),
+    ]);
+    assert_product(&mut rig, [gates, weights, input], 1e-12);
+}
+
+fn assert_product(rig: &mut Rig, [result, weights, input]: [Tensor; 3], tolerance: f64) {
+    let (rows, columns) = (rows_of(rig, &weights), rows_of(rig, &input));
+    let expected = columns.iter().flat_map(|column| rows.iter().map(|row| dot(row, column) as f32));
+    assert_close(&rig.floats(&result), &Vec::from_iter(expected), tolerance);
 }
 
 #[test]
